@@ -1,0 +1,1 @@
+"""Check and time kernels. Nothing here names a particular operator."""

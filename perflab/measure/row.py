@@ -1,0 +1,52 @@
+"""What is known about one kernel on one case: plain data, which becomes one row of the results table."""
+
+from dataclasses import dataclass, field
+from math import nan
+from typing import Any
+
+TIMED = ("ok", "inexact")
+FAILED = ("wrong", "error", "crashed", "timeout")
+
+
+@dataclass
+class Row:
+    # The case and its conditions. Rows with the same `point` were timed together, round by round.
+    point: int
+    name: str
+    operator: str
+    dtype: str
+    layout: str
+    shape: tuple[int, ...]
+    params: dict[str, Any]
+    kernel: str
+    axes: tuple[str, ...] = ()
+    count: int = 1  # calls in a network's pass; `seconds` is for one of them
+    threads: int = 1
+    cache: str = "hot"
+    misalign: int = 0
+    network: str = ""  # the network in whose pass this layer was timed
+    peer: bool = False
+    stand_in: str = ""
+    # The work of one call.
+    working_set_bytes: int = 0
+    bytes: int = 0
+    items: int = 0
+    ops: int = 0
+    useful_ops: int = 0  # below `ops` where a workload pads its shapes
+    # The check.
+    status: str = "ok"
+    message: str = ""
+    max_error: float = nan
+    # The time of one call. `samples[i]` is from round i, for every row of the point (or of the network's pass).
+    samples: list[float] = field(default_factory=list)
+    allocations: list[int] = field(default_factory=list)  # which set of buffers each round ran on
+    calls_per_sample: int = 0
+    seconds: float = nan
+    seconds_low: float = nan
+    seconds_high: float = nan
+    call_seconds: float = nan
+    compile_seconds: float = 0.0
+    noisy: bool = False
+    # The machine's limit for this case.
+    limit_seconds: float = nan
+    bound: str = ""
