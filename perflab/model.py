@@ -225,6 +225,8 @@ class Operator:
     magnitude: Callable[..., Any] | None = None
     # (case, inputs, out) -> (inputs, out) views of independent parts, small enough to check in float64.
     pieces: Callable[[Case, Arrays, np.ndarray], Iterable[tuple[Arrays, np.ndarray]]] | None = None
+    # (inputs, result) -> how it differs from the reference, or "". For results that are not one array, as in a race.
+    disagreement: Callable[[Arrays, Any], str] | None = None
     # (dtype, layout) -> the conformance grid, as (shape, params).
     grid: Callable[[str, str], Iterable[tuple[Shape, dict[str, Any]]]] | None = None
 
