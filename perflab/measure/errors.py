@@ -1,0 +1,50 @@
+"""An exception from a user's kernel, cut down to its cause and the user's own line."""
+
+import linecache
+import re
+import site
+import sysconfig
+import traceback
+from pathlib import Path
+
+from numba.core.errors import NumbaError
+
+_LIBRARIES = (
+    *(str(Path(folder) / "_")[:-1] for folder in (sysconfig.get_path("stdlib"), Path(__file__).parents[1])),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    "<frozen",
+)
+LONGEST_CAUSE = 400
+
+
+def is_users(filename: str) -> bool:
+    """Whether a source file is the user's own: not Python's, an installed package's or perflab's."""
+    return not filename.startswith(_LIBRARIES)
+
+
+def explain(error: BaseException) -> str:
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    if isinstance(error, NumbaError):
+        # Numba lists the innermost place first.
+        places = [(name, int(line)) for name, line in re.findall(r"During: .* at (.+) \((\d+)\)", text)]
+        if location := getattr(error, "loc", None):
+            places.append((location.filename, location.line))
+        text = _numba_cause(text)
+    else:
+        places = [(frame.filename, frame.lineno or 0) for frame in reversed(traceback.extract_tb(error.__traceback__))]
+    message = f"{type(error).__name__}: {text.strip()[:LONGEST_CAUSE]}".removesuffix(": ")
+    for filename, line in places:
+        if is_users(filename) and (source := linecache.getline(filename, line).strip()):
+            is_cell = "ipykernel_" in filename or filename.startswith("<")
+            return f"{message}\n{'cell' if is_cell else Path(filename).name}, line {line}: {source}"
+    return message
+
+
+def _numba_cause(text: str) -> str:
+    if missing := re.search(r"No implementation of function .*\s+>>> (.*)", text):
+        reason = re.search(r"raised a specific error:\s+\w+: (?!Failed in)(.*)", text)
+        return f"Numba has no {missing[1]}" + (f": {reason[1]}" if reason else "")
+    lines = (line.strip() for line in text.splitlines())
+    cause = next((line for line in lines if line and not line.startswith("Failed in ")), "")
+    return re.sub(r",? defined at .*", "", cause)

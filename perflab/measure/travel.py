@@ -1,0 +1,218 @@
+"""Pickling for the worker: a cell's functions go by value, and whatever the worker can import goes by name."""
+
+import hashlib
+import inspect
+import io
+import linecache
+import os
+import pickle
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, lru_cache
+from importlib import import_module
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+from numba.core.registry import CPUDispatcher
+from numba.core.typing.templates import builtin_registry
+from numba.extending import _Intrinsic, intrinsic, overload
+
+from perflab.measure.errors import is_users
+from perflab.model import Kernel, Operator, choose
+
+KEPT_COMPILED = 128  # functions from cells
+_from_files: dict[int, tuple[Any, str, str]] = {}  # by id: the function (which keeps the id in use), its file, its name
+
+
+class CannotTravel(ValueError):
+    @staticmethod
+    def because(error: BaseException, what: str = "a kernel or an operator") -> "CannotTravel":
+        return CannotTravel(
+            f"{what} cannot travel to the worker process ({type(error).__name__}: {error}). "
+            "Pass isolate=False to run it in this process, with no protection from a crash or an endless loop."
+        )
+
+
+def dumps(value: Any, what: str = "a kernel or an operator") -> bytes:
+    user_files()
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        raise CannotTravel.because(error, what) from error
+    return pickle.dumps((os.getcwd(), sys.path, pickler.sources, file.getvalue()))
+
+
+def loads(data: bytes) -> Any:
+    folder, sys.path[:], sources, payload = pickle.loads(data)
+    os.chdir(folder)
+    for filename, lines in sources.items():  # so that errors can quote a cell
+        linecache.cache[filename] = (0, None, lines, filename)
+    try:
+        return pickle.loads(payload)
+    except Exception as error:
+        raise CannotTravel.because(error) from error
+
+
+def from_file(path: str, name: str) -> Any:
+    """The function `name` of a Python file as it now stands. The worker reads the same file for itself."""
+    file = Path(path).expanduser().resolve()
+    if not file.is_file():
+        raise ValueError(f"there is no file {path!r} to take the kernel {name!r} from")
+    names = vars(_execute(file, file.read_bytes()))
+    offered = [key for key, value in names.items() if callable(value) or isinstance(value, Kernel)]
+    function = names[choose(f"{file.name} function", name, offered)]
+    _from_files[id(function)] = (function, str(file), name)
+    return function
+
+
+@cache
+def _execute(file: Path, source: bytes) -> ModuleType:
+    module = ModuleType(f"{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    if str(file.parent) not in sys.path:  # it may import its neighbours
+        sys.path.append(str(file.parent))
+    linecache.checkcache(str(file))
+    exec(compile(source, file, "exec"), vars(module))
+    return module
+
+
+def user_files() -> dict[str, int]:
+    """When each of the user's imported modules was last edited."""
+    return {file: os.stat(file).st_mtime_ns for file in _user_modules(len(sys.modules)) if os.path.exists(file)}
+
+
+@lru_cache(maxsize=1)
+def _user_modules(_module_count: int) -> list[str]:
+    files = []
+    for name, module in list(sys.modules.items()):
+        file = inspect.getattr_static(module, "__file__", None) if type(module) is ModuleType else None
+        if isinstance(file, str) and is_users(file) and module.__name__ == name != "__main__":
+            files.append(file)
+            if not _importable(name, file):
+                cloudpickle.register_pickle_by_value(module)
+    return files
+
+
+@cache
+def _importable(name: str, file: str) -> bool:
+    """Whether a new process would find this file under this name."""
+    top, *below = name.split(".")
+    spec = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
+    if spec is None:
+        return False
+    return spec.origin == file or any(
+        Path(file).with_suffix("").is_relative_to(Path(folder, *below)) for folder in spec.submodule_search_locations or ()
+    )
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, fingerprinting: bool = False) -> None:
+        super().__init__(file)
+        self.fingerprinting = fingerprinting
+        self.sources: dict[str, list[str]] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if id(value) in _from_files:
+            return from_file, _from_files[id(value)][1:]
+        if isinstance(value, Operator | Kernel):
+            return _by_table(value)
+        if isinstance(value, CPUDispatcher | _Intrinsic):
+            return _by_name(value) or self._numba_by_value(value)
+        if isinstance(value, CodeType) and is_users(value.co_filename):
+            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+        reduced = super().reducer_override(value)
+        if isinstance(value, FunctionType) and reduced is not NotImplemented and (overloads := _overloads(value)):
+            make, arguments, state, _, _, set_state = reduced
+            return make, arguments, (set_state, state, overloads), None, None, _restore_overloads
+        return reduced
+
+    def _numba_by_value(self, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, _Intrinsic):
+            return _intrinsic, (value._defn, value._prefer_literal)
+        fixed = [] if value._can_compile else value.nopython_signatures
+        recipe = (value.py_func, value.locals, value.targetoptions, fixed)
+        if self.fingerprinting:
+            return _dispatcher, ("", *recipe)
+        # The key covers all that the function uses, so a change to a helper or a constant compiles it afresh.
+        file = io.BytesIO()
+        _Pickler(file, fingerprinting=True).dump(recipe)
+        return _dispatcher, (hashlib.sha256(file.getvalue()).hexdigest(), *recipe)
+
+
+def _table() -> dict[str, Operator]:
+    return getattr(sys.modules.get("perflab.operators"), "OPERATORS", {})
+
+
+def _by_table(value: Operator | Kernel) -> Any:
+    for name, operator in _table().items():
+        if value is operator:
+            return _operator, (name,)
+        for index, kernel in enumerate(operator.kernels):
+            if isinstance(value, Kernel) and value.prepare is kernel.prepare:
+                return _kernel, (name, index, value.name, value.peer)
+    return NotImplemented
+
+
+def _operator(name: str) -> Operator:
+    return import_module("perflab.operators").OPERATORS[name]
+
+
+def _kernel(operator: str, index: int, label: str, peer: bool) -> Kernel:
+    return replace(_operator(operator).kernels[index], name=label, peer=peer)
+
+
+def _by_name(value: Any) -> tuple[Any, ...] | None:
+    for home in (value.__module__, "perflab.simd"):
+        if home in sys.modules and home != "__main__" and home not in cloudpickle.list_registry_pickle_by_value():
+            for name, candidate in vars(sys.modules[home]).items():
+                if candidate is value:
+                    return _attribute, (home, name)
+    return None
+
+
+def _attribute(module: str, name: str) -> Any:
+    return getattr(import_module(module), name)
+
+
+_compiled: dict[str, CPUDispatcher] = {}
+
+
+def _dispatcher(key: str, function: FunctionType, local_types: Any, options: Any, signatures: Any) -> CPUDispatcher:
+    dispatcher = _compiled.pop(key, None)
+    if dispatcher is None:
+        dispatcher = CPUDispatcher(function, local_types, options)
+        for signature in signatures:
+            dispatcher.compile(signature)
+        dispatcher.disable_compile(bool(signatures))
+    _compiled[key] = dispatcher
+    if len(_compiled) > KEPT_COMPILED:
+        del _compiled[next(iter(_compiled))]
+    return dispatcher
+
+
+def _intrinsic(definition: FunctionType, prefer_literal: bool) -> Any:
+    return intrinsic(prefer_literal=prefer_literal)(definition)
+
+
+def _overloads(function: FunctionType) -> list[tuple[Any, ...]]:
+    """What `@overload` and `@register_jitable` have told Numba about a function."""
+    return [
+        (template._overload_func, template._jit_options, template._strict, template.prefer_literal)
+        for value, numba_type in builtin_registry.globals
+        if value is function
+        for template in numba_type.templates
+        if hasattr(template, "_overload_func")
+    ]
+
+
+def _restore_overloads(function: FunctionType, saved: tuple[Callable[..., None], Any, list[tuple[Any, ...]]]) -> None:
+    set_state, state, overloads = saved
+    set_state(function, state)
+    for implementation, options, strict, prefer_literal in overloads:
+        overload(function, jit_options=options, strict=strict, prefer_literal=prefer_literal)(implementation)
