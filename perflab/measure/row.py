@@ -50,3 +50,5 @@ class Row:
     # The machine's limit for this case.
     limit_seconds: float = nan
     bound: str = ""
+    # Only from another program's file.
+    counters: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,107 @@
+"""The JSON that any Google Benchmark program writes, as rows."""
+
+import re
+from math import nan
+from operator import attrgetter
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from perflab.measure.row import Row
+from perflab.measure.statistics import interval
+from perflab.results.table import grouped
+
+SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
+# Parts of a name that say how a benchmark ran, and are none of its arguments.
+SETTING = re.compile(r"(min_time|min_warmup_time|iterations|repeats|threads):.*|real_time|manual_time|process_time")
+PRIVATE = ("host_name", "executable")
+
+
+class Entry(BaseModel):
+    """One repetition, or one statistic over them. Any other field that holds a number is a counter."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+    run_name: str = ""
+    run_type: Literal["iteration", "aggregate"] = "iteration"
+    aggregate_name: str = ""
+    family_index: int = 0
+    per_family_instance_index: int = 0
+    repetitions: int = 1
+    repetition_index: int = 0
+    threads: int = 1
+    iterations: int = 0
+    real_time: float = nan
+    cpu_time: float = nan
+    time_unit: Literal["ns", "us", "ms", "s"] = "ns"
+    error_occurred: bool = False
+    error_message: str = ""
+    skipped: bool = False
+    skip_message: str = ""
+    label: str = ""
+
+    @property
+    def counters(self) -> dict[str, float]:
+        return {name: value for name, value in (self.model_extra or {}).items() if type(value) in (int, float)}
+
+
+class Foreign(BaseModel):
+    context: dict[str, Any] = {}
+    benchmarks: list[Entry]
+
+    def contents(self, name: str) -> tuple[list[Row], dict[str, Any]]:
+        if (schema := self.context.get("json_schema_version", 1)) != 1:
+            raise ValueError(f"has Google Benchmark's schema version {schema}, and this perflab reads version 1")
+        measured = (entry for entry in self.benchmarks if entry.aggregate_name not in ("BigO", "RMS"))
+        runs = grouped(
+            measured, lambda entry: (entry.run_name or entry.name, entry.family_index, entry.per_family_instance_index)
+        )
+        rows = [row_of(key[0], entries) for key, entries in runs.items()]
+        points = grouped(rows, lambda row: (row.name, row.axes, row.shape, row.threads))
+        for point, rivals in enumerate(points.values()):
+            for row in rivals:
+                row.point = point
+        header = {key: value for key, value in self.context.items() if key not in PRIVATE}
+        return rows, {"workload": name, "date": header.get("date", ""), "paired": False, "google_benchmark": header}
+
+
+def row_of(name: str, entries: list[Entry]) -> Row:
+    """`BM_copy/aligned/size:64/threads:2` is the kernel `BM_copy/aligned` at the shape (64,), whose axis is `size`."""
+    family, *parts = name.split("/")
+    arguments = {part: re.fullmatch(r"(?:(.+):)?(-?\d{1,19})", part) for part in parts if not SETTING.fullmatch(part)}
+    numbers = [match for part in parts if (match := arguments.get(part))]
+    row = Row(
+        point=0,
+        name="",
+        operator="",
+        dtype="",
+        layout="",
+        shape=tuple(int(match[2]) for match in numbers),
+        axes=tuple(match[1] or f"arg{index}" for index, match in enumerate(numbers)),
+        params={},
+        kernel="/".join([family, *(part for part, match in arguments.items() if not match)]),
+        threads=entries[0].threads,
+    )
+    if stopped := next((entry for entry in entries if entry.error_occurred or entry.skipped), None):
+        row.status = "error" if stopped.error_occurred else "skipped"
+        row.message = stopped.error_message or stopped.skip_message
+        return row
+    repeats = [entry for entry in entries if entry.run_type == "iteration"]
+    statistics = grouped(entries, attrgetter("aggregate_name"))
+    used = repeats or statistics.get("median") or statistics.get("mean")
+    if not used or not all(0 <= entry.real_time < float("inf") for entry in used):
+        raise ValueError(f"is damaged: {name} has no usable `real_time`")
+    seconds = [entry.real_time * SECONDS[entry.time_unit] for entry in used]
+    row.samples = seconds if repeats else []
+    row.seconds, row.seconds_low, row.seconds_high = interval(seconds) if len(seconds) > 1 else (seconds[0], nan, nan)
+    row.calls_per_sample = used[0].iterations if repeats else 0
+    row.message = used[0].label
+    typical = sorted(used, key=attrgetter("real_time"))[len(used) // 2]
+    row.counters = typical.counters
+    # Rates are per second of CPU time, unless the name says otherwise.
+    clock = typical.real_time if {"real_time", "manual_time"} & set(parts) else typical.cpu_time
+    for work in ("bytes", "items"):
+        amount = row.counters.get(f"{work}_per_second", 0) * clock * SECONDS[typical.time_unit]
+        setattr(row, work, round(amount) if 0 < amount < 2**63 else 0)
+    row.working_set_bytes = row.bytes
+    return row

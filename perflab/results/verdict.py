@@ -1,0 +1,232 @@
+"""The sentences that open a result, computed from its rows."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import isfinite
+from operator import attrgetter
+from statistics import geometric_mean, median
+
+from perflab.measure.row import FAILED, Row
+from perflab.results.ratios import NO_CLAIM, Speedup, baseline_among, net_seconds, speedup
+from perflab.results.table import grouped, is_timed, pass_of, pass_rows
+from perflab.results.words import CONDITIONS, case_text, counted, duration, percent, shape_text, shared_words, times
+
+Points = list[dict[str, Row]]  # for each case, its timed rows by kernel
+LIMITS = {"compute": "the peak compute rate", "call overhead": "the limit that a call's own cost sets"}
+MOST_NAMED = 4  # kernels, passes or variants in one sentence
+
+
+def verdict(rows: Sequence[Row], paired: bool = True, stopped: bool = False) -> str:
+    alone = points_of([row for row in rows if not row.network])
+    passes = points_of(pass_rows(rows))
+    sentences = [failures(rows), *about_passes(passes, rows), *about_cases(alone, paired)]
+    if not alone and not passes:
+        sentences.append(nothing_timed(rows))
+    if stopped:
+        sentences.append("The run was stopped before its end.")
+    return " ".join(filter(None, sentences))
+
+
+def failures(rows: Sequence[Row]) -> str:
+    failed = grouped((row for row in rows if row.status in FAILED), attrgetter("kernel"))
+    verbs = {"wrong": "is wrong", "error": "raised an error", "crashed": "crashed", "timeout": "timed out"}
+    clauses = []
+    for kernel, (first, *more) in list(failed.items())[:MOST_NAMED]:
+        also = f" and fails {counted(len(more), 'more case')}" if more else ""
+        clauses.append(f"{kernel} {verbs[first.status]} on {case_text(first) or 'its only case'}{also}")
+    if len(failed) > MOST_NAMED:
+        clauses.append(f"{counted(len(failed) - MOST_NAMED, 'more kernel')} failed")
+    return f"FAIL: {'; '.join(clauses)}." if clauses else ""
+
+
+def nothing_timed(rows: Sequence[Row]) -> str:
+    if any(map(is_timed, rows)):
+        return "No kernel ran a whole pass."
+    reasons = (f": {row.kernel} was skipped ({row.message})" for row in rows if row.status == "skipped")
+    return f"Nothing was timed{next(reasons, '')}."
+
+
+def points_of(rows: Sequence[Row]) -> Points:
+    return [
+        {row.kernel: row for row in rivals} for rivals in grouped(filter(is_timed, rows), attrgetter("point")).values()
+    ]
+
+
+def ranking(points: Points) -> list[str]:
+    """Kernels, fastest first. One that ran under half as many cases as another cannot lead."""
+    behind: dict[str, list[float]] = {}
+    for point in points:
+        best = min(row.seconds for row in point.values())
+        for kernel, row in point.items():
+            behind.setdefault(kernel, []).append(row.seconds / best)
+    most = max(map(len, behind.values()))
+    return sorted(behind, key=lambda kernel: (2 * len(behind[kernel]) < most, geometric_mean(behind[kernel])))
+
+
+def contest(points: Points, paired: bool) -> tuple[str, list[Speedup], list[str]]:
+    """The best kernel that is not a peer; its ratios to the fastest peer, or else to the runner-up; the other kernels."""
+    peers = {row.kernel for point in points for row in point.values() if row.peer}
+    ranked = ranking(points)
+    subject, *others = [kernel for kernel in ranked if kernel not in peers] or ranked
+    rival = None if peers and subject not in peers else next(iter(others), subject)
+    found = []
+    for point in points:
+        if subject in point:
+            rivals = [row for row in point.values() if row.kernel != subject and (rival or row.peer)]
+            found.append(speedup(point[subject], baseline_among(rivals, rival), paired))
+    return subject, found, [kernel for kernel in others if kernel != rival]
+
+
+def about_cases(points: Points, paired: bool) -> Iterator[str]:
+    if not points:
+        return
+    subject, found, others = contest(points, paired)
+    rows = [each.row for each in found]
+    if len(found) == 1:
+        yield f"{subject} takes {duration(rows[0].seconds)}{one_case(found[0])}."
+    else:
+        yield many_cases(subject, found)
+        yield range_of_limits(rows)
+        yield crossover(points, paired)
+        yield side_by_side(rows)
+    yield the_rest(points, subject, others)
+
+
+def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:
+    for point in passes[:MOST_NAMED]:
+        subject, (found,), _ = contest([point], paired=True)
+        row = found.row
+        what = f"{case_text(row, without=[row.name])}, {counted(row.count, 'layer')}"
+        padding = f"; {percent(row.useful_ops / row.ops)} of its work is useful" if row.useful_ops < row.ops else ""
+        yield f"One pass of {row.network} ({what}) takes {subject} {duration(row.seconds)}{one_case(found)}{padding}."
+        if len(passes) == 1 and row.count > 1:
+            own = (layer for layer in layers if layer.kernel == subject and pass_of(layer) == pass_of(row))
+            slowest = max(own, key=lambda layer: layer.seconds * layer.count)
+            share = percent(slowest.seconds * slowest.count / row.seconds)
+            yield f"Its slowest layer, {slowest.name or shape_text(slowest)}, takes {share} of that."
+    if len(passes) > MOST_NAMED:
+        yield f"The table of passes has {len(passes) - MOST_NAMED} more."
+
+
+def named(baseline: Row) -> str:
+    return f"{baseline.kernel} (a stand-in)" if baseline.stand_in else baseline.kernel
+
+
+def of_limit(row: Row) -> str:
+    return f"{percent(row.limit_seconds / row.seconds)} of {LIMITS.get(row.bound, f'{row.bound} bandwidth')}"
+
+
+def one_case(found: Speedup) -> str:
+    clauses = []
+    if found.baseline:
+        rival = named(found.baseline)
+        span = f" ({times(found.low)} to {times(found.high)})" if isfinite(found.low * found.high) else ""
+        special = {
+            NO_CLAIM: f"no ratio is claimed against {rival}, where an empty call is over half the time",
+            "tie": f"a tie with {rival}",
+            "unclear": f"{times(found.value)} as fast as {rival}, which is unclear{span}",
+        }
+        clauses.append(special.get(found.verdict, f"{times(found.value)} as fast as {rival}"))
+    if isfinite(found.row.limit_seconds):
+        clauses.insert(0 if found.verdict == NO_CLAIM else 1, f"at {of_limit(found.row)}")
+    return ": " * bool(clauses) + ("; " if found.verdict == NO_CLAIM else ", ").join(clauses)
+
+
+def place(row: Row, among: Sequence[Row]) -> str:
+    """A case, without the words that it shares with all the others."""
+    return case_text(row, without=shared_words(among)) or case_text(row)
+
+
+def many_cases(subject: str, found: list[Speedup]) -> str:
+    rows = [each.row for each in found]
+    claimed = [each for each in found if isfinite(each.value)]
+    unclaimed = sum(each.verdict == NO_CLAIM for each in found)
+    caveat = (
+        f" No ratio is claimed for {counted(unclaimed, 'case')} where a peer's empty call is over half its time."
+        * bool(unclaimed)
+    )
+    if not claimed:
+        ends = [
+            f"{duration(row.seconds)} at {place(row, rows)}"
+            for row in (pick(rows, key=net_seconds) for pick in (min, max))
+        ]
+        return f"{subject} takes from {ends[0]} to {ends[1]}.{caveat}"
+    rivals = grouped((each.baseline for each in claimed if each.baseline), attrgetter("kernel"))
+    first, *more = rivals.values()
+    rival = "the fastest peer" if more else named(first[0])
+    worst, best = (pick(claimed, key=attrgetter("value")) for pick in (min, max))
+    if len(claimed) == 1:
+        return f"{subject} takes {duration(best.row.seconds)} at {place(best.row, rows)}{one_case(best)}.{caveat}"
+    mean = times(geometric_mean(each.value for each in claimed))
+    if not any(each.verdict in ("faster", "slower") for each in claimed):
+        return f"{subject} and {rival} cannot be told apart in {counted(len(claimed), 'case')} (geometric mean {mean}).{caveat}"
+    losses = sum(each.verdict == "slower" for each in claimed)
+    return (
+        f"{subject} is {mean} as fast as {rival} (geometric mean of {counted(len(claimed), 'case')}"
+        f"{f', slower in {losses}' if losses else ''}): at best {times(best.value)} ({place(best.row, rows)}),"
+        f" at worst {times(worst.value)} ({place(worst.row, rows)}).{caveat}"
+    )
+
+
+def range_of_limits(rows: Sequence[Row]) -> str:
+    known = [row for row in rows if isfinite(row.limit_seconds)]
+    if not known:
+        return ""
+    fractions = [row.limit_seconds / row.seconds for row in known]
+    low, middle, high = (percent(pick(fractions)) for pick in (min, median, max))
+    if len({row.bound for row in known}) == 1 and low == high:
+        return f"It runs at {of_limit(known[0])}."
+    return f"It typically reaches {middle} of the machine's limit ({low} to {high})."
+
+
+def crossover(points: Points, paired: bool) -> str:
+    """Along one series of sizes, where the clear lead changes hands."""
+    firsts = [next(iter(point.values())) for point in points]
+    if len(grouped(firsts, attrgetter("operator", "dtype", "layout", *CONDITIONS))) > 1:
+        return ""
+    leaders = []
+    for point in points:
+        best, *rest = sorted(point.values(), key=net_seconds)
+        if rest and speedup(best, rest[0], paired).verdict == "faster":
+            leaders.append(best)
+    leaders.sort(key=attrgetter("working_set_bytes", "shape"))
+    spells = [list(spell) for _, spell in groupby(leaders, attrgetter("kernel"))]
+    if len(spells) != 2:
+        return ""
+    early, late = spells[0][-1], spells[1][0]
+    return f"{early.kernel} leads up to {place(early, firsts)}, and {late.kernel} from {place(late, firsts)}."
+
+
+def side_by_side(rows: Sequence[Row]) -> str:
+    """Which dtype, layout or condition to use, over the problems that were posed in all of them."""
+    varied = [field for field in ("dtype", "layout", *CONDITIONS) if len({getattr(row, field) for row in rows}) > 1]
+
+    def variant(row: Row) -> str:
+        return " ".join(
+            f"{field}={getattr(row, field)}" if field in CONDITIONS else getattr(row, field) for field in varied
+        )
+
+    variants = grouped(rows, variant)
+    problems = [grouped(group, variant) for group in grouped(rows, attrgetter("operator", "shape")).values()]
+    common = [
+        problem for problem in problems if len(problem) == len(variants) and len(set(map(len, problem.values()))) == 1
+    ]
+    if len(variants) < 2 or not common:
+        return ""
+    means = {name: geometric_mean(row.seconds for problem in common for row in problem[name]) for name in variants}
+    best, *rest = sorted(means, key=means.__getitem__)
+    shown = rest if len(rest) <= MOST_NAMED else [*rest[: MOST_NAMED - 1], rest[-1]]
+    return f"For the same shape, {best} is quickest: {as_long({name: means[name] / means[best] for name in shown})}."
+
+
+def the_rest(points: Points, subject: str, others: Sequence[str]) -> str:
+    factors = {}
+    for kernel in others[:MOST_NAMED]:
+        if both := [point for point in points if kernel in point and subject in point and not point[kernel].peer]:
+            factors[kernel] = geometric_mean(point[kernel].seconds / point[subject].seconds for point in both)
+    return f"Beside {subject}, {as_long(factors)}." if factors else ""
+
+
+def as_long(factors: dict[str, float]) -> str:
+    (name, factor), *rest = factors.items()
+    return ", ".join([f"{name} takes {times(factor)} as long", *(f"{name} {times(factor)}" for name, factor in rest)])

@@ -1,0 +1,96 @@
+"""Numbers and cases as people read them, for sentences, terminals and reports alike."""
+
+from collections.abc import Collection, Mapping, Sequence
+from math import isfinite
+from typing import Any
+
+from perflab.measure.row import Row
+
+CONDITIONS = {"threads": 1, "cache": "hot", "misalign": 0}  # with the values that go without saying
+
+
+def digits(value: float) -> str:
+    """Three significant digits, without an exponent."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:#.3g}"
+
+
+def scaled(value: float, units: dict[str, float]) -> str:
+    if not isfinite(value) or value <= 0:
+        return ""
+    fitting = [unit for unit, size in units.items() if float(f"{value:.3g}") >= size]
+    unit = fitting[-1] if fitting else next(iter(units))
+    return f"{digits(value / units[unit])} {unit}"
+
+
+def duration(seconds: float) -> str:
+    return scaled(seconds, {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1})
+
+
+def rate(per_second: float, unit: str) -> str:
+    return scaled(per_second, {f"{prefix}{unit}/s": 1000**power for power, prefix in enumerate(["", "k", "M", "G"])})
+
+
+def times(ratio: float) -> str:
+    if not isfinite(ratio):
+        return ""
+    return (
+        f"{ratio:,.0f}x"
+        if ratio >= 10
+        else f"{ratio:.1f}x"
+        if ratio >= 1.95
+        else f"{ratio:.2f}x"
+        if ratio >= 0.1
+        else f"{ratio:.2g}x"
+    )
+
+
+def percent(fraction: float) -> str:
+    return "" if not isfinite(fraction) else f"{fraction:.0%}" if fraction >= 0.01 else f"{fraction:.2%}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shape_text(row: Row) -> str:
+    return "x".join(map(str, row.shape))
+
+
+def params_text(row: Row) -> str:
+    return " ".join(f"{name}={value}".replace(", ", ",") for name, value in sorted(row.params.items()))
+
+
+def case_parts(row: Row) -> list[str]:
+    conditions = [f"{name}={getattr(row, name)}" for name, usual in CONDITIONS.items() if getattr(row, name) != usual]
+    return [row.name, row.operator, row.dtype, row.layout, shape_text(row), params_text(row), *conditions]
+
+
+def case_text(row: Row, without: Collection[str] = ()) -> str:
+    """Everything that tells this row's case from another: `conv1 gemm f32 nn 196x64x480 threads=2`."""
+    return " ".join(part for part in case_parts(row) if part and part not in without)
+
+
+def shared_words(rows: Sequence[Row]) -> list[str]:
+    """The parts of `case_text` that do not tell these rows apart."""
+    parts = [case_parts(row) for row in rows]
+    return [part for part in parts[0] if part and all(part in others for others in parts)]
+
+
+def machine_facts(context: Mapping[str, Any]) -> dict[str, str]:
+    """What a results file says of where it was measured, whichever program wrote it."""
+    machine, foreign = context.get("machine") or {}, context.get("google_benchmark") or {}
+    data_caches = [cache for cache in foreign.get("caches", []) if cache["type"] != "Instruction"]
+    caches = machine.get("caches") or {f"L{cache['level']}": cache["size"] for cache in data_caches}
+    clock = machine.get("clock_hz") or foreign.get("mhz_per_cpu", 0) * 1e6
+    facts = {
+        "CPU": machine.get("cpu"),
+        "Cores": machine.get("cores") or foreign.get("num_cpus"),
+        "Clock": scaled(clock, {"GHz": 1e9}),
+        "Caches": ", ".join(f"{level} {size / 1024:,.0f} KiB" for level, size in caches.items()),
+        "Vectors": " ".join(machine.get("features", [])),
+        "BLAS": context.get("blas"),
+        "Versions": ", ".join(f"{name} {version}" for name, version in context.get("versions", {}).items()),
+        "Seed": context.get("seed"),
+    }
+    return {name: str(value) for name, value in facts.items() if value not in (None, "")}
