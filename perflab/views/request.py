@@ -1,0 +1,66 @@
+"""What to measure, as typed on the command line or given to papermill, turned into a call of `run`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import perflab
+from perflab.cases import Workload, workload
+from perflab.model import whole_numbers
+from perflab.results import Results
+
+
+def listed(value: Any) -> list[str]:
+    """`"a,b"`, `"[a, b]"`, a list or a single value: papermill's `-p` passes lists as text."""
+    if isinstance(value, str):
+        value = value.strip().removeprefix("[").removesuffix("]").split(",")
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [text for item in items if (text := str(item).strip(" '\""))]
+
+
+@dataclass(frozen=True)
+class Request:
+    kernels: Any = None
+    threads: Any = None
+    cache: Any = None
+    misalign: Any = None
+    filter: Any = None
+    seed: int | None = None
+    dims: Any = None
+    dtype: str | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if value not in (None, "", (), [])
+        }
+
+    def read(self, source: str) -> Workload:
+        pairs = (
+            self.dims.items()
+            if isinstance(self.dims, Mapping)
+            else [dim.rpartition("=")[::2] for dim in listed(self.dims)]
+        )
+        for name, size in pairs:
+            if not name or name in ("seed", "dtype"):
+                raise ValueError(f"a dimension is set as NAME=SIZE, such as batch_size=1, not {size!r}")
+        return workload(source, seed=self.seed or 0, dtype=self.dtype or None, **dict(pairs))
+
+    def measure(self, cases: Workload, progress: bool = True) -> Results:
+        numbers = {
+            name: [n for item in listed(getattr(self, name)) for n in whole_numbers(name, item)]
+            for name in ("threads", "misalign")
+        }
+        return perflab.run(
+            cases,
+            kernels=listed(self.kernels) or None,
+            threads=numbers["threads"] or None,
+            cache=listed(self.cache) or None,
+            misalign=numbers["misalign"] or None,
+            filter=str(self.filter) if "filter" in self.given else None,
+            seed=self.seed or 0,
+            progress=progress,
+        )
