@@ -1,0 +1,1 @@
+"""What people see: charts, the explorer, listings and reports."""

@@ -1,0 +1,49 @@
+"""Altair charts of results. `chart` picks the form that fits the cases; every chart shows without a network."""
+
+from perflab.results import Results
+from perflab.views.charts import style
+from perflab.views.charts.bars import few_cases
+from perflab.views.charts.changes import comparison
+from perflab.views.charts.hardware import roofline
+from perflab.views.charts.metrics import SPEEDUP, measure, metric_for
+from perflab.views.charts.network import network
+from perflab.views.charts.panels import arrange
+from perflab.views.charts.sizes import against_size
+from perflab.views.charts.survey import contenders, survey
+
+__all__ = ["chart", "comparison", "roofline"]
+MOST_BARS = 64
+MOST_GROUPS = 16
+
+
+def chart(
+    results: Results,
+    y: str | None = None,
+    x: str | None = None,
+    baseline: str | None = None,
+    *,
+    pinned: Results | None = None,
+    width: int = style.WIDTH,
+) -> style.Figure:
+    """`y` and `x` are columns of the table; `y` may also be GB/s, GOP/s, elements/s, time or speed-up.
+
+    A `baseline` alone asks for the speed-up over it. A `pinned` run is drawn dotted behind a sweep.
+    """
+    if not results.rows:
+        return style.notice("Nothing was timed.", width)
+    y = y or ("speed-up" if baseline else None)
+    metric = metric_for(results.table, y)
+    if not (results.table.seconds > 0).any():
+        return style.notice("Nothing was timed.", width)
+    if not (measure(results, metric, baseline).value > 0).any():
+        return style.notice(f"These results have no figures for {metric.title}.", width)
+    if x is None and results.pass_rows:
+        return network(results, metric if y else None, baseline, width)
+    plan = arrange(results, x)
+    if not plan.lines and x is None:
+        few = results.table.point.nunique() <= MOST_GROUPS and (results.table.status != "skipped").sum() <= MOST_BARS
+        if few or not plan.x:
+            return few_cases(results, metric, baseline, width)
+        if (y is None or metric is SPEEDUP) and len(ours := contenders(results, baseline)):
+            return survey(ours, width)
+    return against_size(results, plan, metric, baseline, pinned, width)

@@ -1,0 +1,58 @@
+"""A few cases, as a group of bars each."""
+
+import altair as alt
+import pandas as pd
+
+from perflab.results import Results
+from perflab.views.charts import style
+from perflab.views.charts.metrics import TOOLTIP, Metric, axis_title, measure, tips
+from perflab.views.charts.panels import short_names
+
+STEP = 20  # pixels from one bar to the next
+
+
+def bar_table(results: Results, metric: Metric, baseline: str | None, names: pd.Series) -> pd.DataFrame:
+    """One line for each row. A kernel that failed keeps its line, which says so."""
+    table = measure(results, metric, baseline)
+    table = table[(table.value > 0) | (table.status != "skipped")]
+    bars = tips(table, metric).join(table[["value", "low", "high", "ceiling"]]).assign(group=names)
+    bars["text"] = bars.result.where(table.value > 0, table.status.where(~(table.seconds > 0), "no claim"))
+    bars["end"] = table[["value", "high"]].max(axis=1).clip(upper=table.value * 1.3).fillna(0)
+    bars["high"] = table.high.clip(upper=bars.end)
+    return bars
+
+
+def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int, legend: bool = True) -> alt.LayerChart:
+    """Groups are spaced by their own bars, so that a kernel which a case lacks leaves no hole."""
+    group = pd.Series(pd.factorize(bars.group)[0], index=bars.index)
+    bars["slot"] = group.rank(method="first") + group * 1.3 + 0.8
+    bars["heading"] = bars.group.where(~bars.group.duplicated(), None)
+    slots = float(bars.slot.max()) + 0.7
+    reach = float(max(bars.end.max() * 1.18, bars.ceiling.fillna(0).max() * 1.03)) or 1.0
+    axis = alt.Axis(title=title, labelExpr=metric.labels, tickCount=6)
+    x = alt.X("value:Q", axis=axis, scale=alt.Scale(domain=[0, reach], nice=False))
+    base = alt.Chart().encode(y=alt.Y("slot:Q", axis=None, scale=alt.Scale(domain=[slots, 0.3], nice=False)))
+    colour, _ = style.by_kernel(bars.kernel, legend)
+    at_edge = base.encode(x=alt.value(0))
+    layers = [
+        base.mark_bar(orient="horizontal", size=STEP - 5, tooltip=TOOLTIP).encode(x=x, x2=alt.datum(0), color=colour),
+        base.mark_rule(color=style.GREY, strokeWidth=2).encode(x="low:Q", x2="high:Q"),
+        base.mark_tick(color=style.GREY, orient="vertical", size=STEP, thickness=2).encode(x="ceiling:Q"),
+        base.mark_text(align="left", dx=5, style="guide-label").encode(x="end:Q", text="text:N"),
+        at_edge.mark_text(align="right", dx=-6, limit=130, style="guide-label").encode(text="kernel:N"),
+        at_edge.transform_filter("datum.heading")
+        .mark_text(align="left", dy=-STEP + 2, fontWeight=600, limit=width, style="guide-label")
+        .encode(text="heading:N"),
+    ]
+    return alt.LayerChart(layer=layers, width=width - 30, height=round(slots * STEP))
+
+
+def limit_note(bars: pd.DataFrame) -> str:
+    return ";  grey marks: the machine's limit" if bars.ceiling.notna().any() else ""
+
+
+def few_cases(results: Results, metric: Metric, baseline: str | None, width: int) -> style.Figure:
+    bars = bar_table(results, metric, baseline, short_names(results))
+    title = axis_title(metric, measure(results, metric, baseline)) + limit_note(bars)
+    chart = bar_chart(bars, title, metric, width, legend=False)
+    return style.finish(style.Layers(layer=chart.layer, width=chart.width, height=chart.height, data=style.source()), rows=bars)

@@ -1,0 +1,108 @@
+"""A metric against size, under the machine's ceiling: lines for a sweep, dots for unrelated cases."""
+
+from math import ceil
+
+import altair as alt
+import pandas as pd
+
+from perflab.results import Results
+from perflab.views.charts import hardware, style
+from perflab.views.charts.metrics import SPEEDUP, TIME, TOOLTIP, Metric, axis_title, measure, tips
+from perflab.views.charts.panels import MOST_PANELS, SIZE, Arrangement
+
+CROWDED = 1200  # rows, past which points are drawn small and bands would hide them
+
+
+def against_size(
+    results: Results, plan: Arrangement, metric: Metric, baseline: str | None, pinned: Results | None, width: int
+) -> style.Figure:
+    table = measure(results, metric, baseline).assign(panel=plan.panels, x=results.table[plan.x].astype(float))
+    table = table[table.x > 0]
+    if table.panel.nunique() > MOST_PANELS:
+        table = table.assign(panel="")
+    panels = list(table.panel.unique())
+    columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3
+    panel_width = (width - 20 * (columns - 1)) // columns
+    height = style.HEIGHT if len(panels) <= 3 else 170 if len(panels) <= 6 else 130
+
+    timed = table[table.value > 0]
+    points = tips(timed, metric).join(timed[["panel", "x", "value", "low", "high"]]).assign(hollow=timed.noisy)
+    x_span = style.extent(table.x)
+    guides = [ceiling(timed, metric, plan.lines), earlier(pinned, table, plan, metric, baseline)]
+    y_span = style.extent(timed.value, *(guide.value for guide in guides))
+    if plan.x == SIZE:
+        caches = hardware.caches(results).query(f"{x_span[0] / 1.2} <= x <= {x_span[1] * 1.2}")
+        guides += [caches.assign(role="cache", panel=panel) for panel in panels]
+    every_panel = pd.DataFrame({"role": "panel", "panel": panels})  # so that one shows before its first point
+    rows = pd.concat([every_panel, points.assign(role="point"), *guides], ignore_index=True)
+    rows["order"] = rows.panel.map(panels.index)
+
+    x_title = "Working set" if plan.x == SIZE else plan.x
+    x = alt.X("x:Q", **style.size_axis(x_title, x_span, plan.x == SIZE, ticks=ceil(panel_width / 70)))
+    y = alt.Y("value:Q", **style.log_axis(axis_title(metric, table), y_span, metric.labels, ticks=height // 22))
+    layers = guide_layers(x, y, metric) + kernel_layers(x, y, rows, plan.lines)
+    if len(panels) == 1:
+        return style.finish(style.Layers(layer=layers, data=style.source(), width=width, height=height), rows=rows)
+    spec = alt.LayerChart(layer=layers, width=panel_width, height=height)
+    facet = alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("order", op="min"))
+    return style.finish(style.Panels(spec=spec, facet=facet, columns=columns, data=style.source()), rows=rows)
+
+
+def ceiling(timed: pd.DataFrame, metric: Metric, lines: bool) -> pd.DataFrame:
+    """Unrelated cases share no ceiling that a line could draw."""
+    known = timed[(timed.ceiling > 0) & lines].drop_duplicates(["panel", "x"]).sort_values("x")
+    line = known[["panel", "x"]].assign(role="ceiling", value=known.ceiling)
+    # Named at its large end, where it falls away from the top of the chart.
+    return pd.concat([line, line.groupby("panel").tail(1).assign(role="name", text="machine's limit")])
+
+
+def earlier(
+    pinned: Results | None, table: pd.DataFrame, plan: Arrangement, metric: Metric, baseline: str | None
+) -> pd.DataFrame:
+    """A pinned run's lines: each in the panel of its own cases or, if there is none, in all of them."""
+    if pinned is None or plan.x not in pinned.table or (baseline and baseline not in set(pinned.table.kernel)):
+        return pd.DataFrame({"value": []})
+    old = measure(pinned, metric, baseline).assign(x=pinned.table[plan.x].astype(float))
+    old = old[(old.value > 0) & old.x.between(*style.extent(table.x)) & old.operator.isin(table.operator)]
+    kind = ["operator", "dtype", "layout", "params", "threads", "cache"]
+    lines = tips(old, metric).join(old[[*kind, "x", "value"]]).assign(role="pinned", note="pinned")
+    lines["series"] = lines.groupby(kind).ngroup()
+    placed = lines.merge(table[[*kind, "panel"]].drop_duplicates(), on=kind, how="left")
+    homeless = placed[placed.panel.isna()]
+    copies = [homeless.assign(panel=panel) for panel in table.panel.unique()]
+    return pd.concat([placed.dropna(subset="panel"), *copies]).drop(columns=kind)
+
+
+def only(role: str, **mark: object) -> alt.Chart:
+    return alt.Chart(mark=mark, transform=[{"filter": f"datum.role == '{role}'"}])
+
+
+def guide_layers(x: alt.X, y: alt.Y, metric: Metric) -> list[alt.Chart]:
+    below = metric is TIME  # the least time is a floor
+    layers = [
+        only("cache", type="rule", color=style.GREY, opacity=0.6, strokeDash=[2, 3], clip=True).encode(x=x),
+        only("cache", type="text", align="right", dx=-4, dy=-7, y="height", clip=True).encode(x=x, text="text:N"),
+        only("ceiling", type="line", color=style.GREY, strokeDash=[6, 4], strokeWidth=1.5, clip=True).encode(x=x, y=y),
+        only("name", type="text", align="right", dx=10, dy=14 if below else -11).encode(x=x, y=y, text="text:N"),
+    ]
+    if metric is SPEEDUP:
+        layers.append(only("panel", type="rule", color=style.GREY).encode(y=alt.datum(1)))
+    return layers
+
+
+def kernel_layers(x: alt.X, y: alt.Y, rows: pd.DataFrame, lines: bool) -> list[alt.Chart]:
+    colour, shape = style.by_kernel(rows.kernel.dropna())
+    crowded = len(rows) > CROWDED
+    layers = []
+    if (rows.role == "pinned").any():
+        mark = {"type": "line", "strokeDash": [2, 2], "strokeWidth": 1.5} if lines else {"type": "tick"}
+        ghost = only("pinned", **mark, opacity=0.7, clip=True, tooltip=TOOLTIP)
+        layers.append(ghost.encode(x=x, y=y, color=colour, detail="series:N"))
+    if lines and not crowded:
+        band = only("point", type="area", opacity=0.2, clip=True)
+        layers.append(band.encode(x=x, y=alt.Y("low:Q", title=None), y2="high:Q", color=colour))
+    if lines:
+        layers.append(only("point", type="line", strokeWidth=2, clip=True).encode(x=x, y=y, color=colour))
+    dots = only("point", type="point", filled=True, size=14 if crowded else 55, clip=True, tooltip=TOOLTIP)
+    faint_if_noisy = alt.Opacity(value=0.6 if crowded else 1, condition={"test": "datum.hollow", "value": 0.35})
+    return [*layers, dots.encode(x=x, y=y, color=colour, shape=shape, opacity=faint_if_noisy).add_params(style.zoom())]
