@@ -1,0 +1,109 @@
+"""Primitives that move or combine numbers across lanes."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core.errors import TypingError
+
+from perflab.simd.target import ARM, ARM_BYTE_DOT, REGISTER_BYTES, X86, X86_BYTE_DOT
+from perflab.simd.vector import (
+    I32,
+    Type,
+    Typed,
+    Vector,
+    call,
+    filled,
+    first_lanes,
+    is_float,
+    primitive,
+    shaped,
+    shuffle,
+    suffix,
+)
+
+
+@primitive
+def sum_lanes(typing: Any, vector: Vector) -> Typed:
+    """The sum of the lanes, in their own type: the upper half is added to the lower until one is left."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        value = args[0]
+        while half := value.type.count // 2:
+            add = builder.fadd if is_float(value) else builder.add
+            value = add(shuffle(builder, value, range(half)), shuffle(builder, value, range(half, 2 * half)))
+        return builder.extract_element(value, I32(0))
+
+    return vector.dtype(vector), generate
+
+
+@primitive
+def keep_first(typing: Any, vector: Vector, count: Type) -> Typed:
+    """The first `count` lanes, and zero in the rest."""
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        return builder.select(first_lanes(builder, args[1], vector.lanes), args[0], args[0].type(None))
+
+    return vector(vector, types.intp), generate
+
+
+@primitive
+def permute(typing: Any, vector: Vector, order: Vector) -> Typed:
+    """Lane i is `vector[order[i] % lanes]`. Fast for one register and an order as wide as the lanes."""
+    if not isinstance(order.dtype, types.Integer) or order.lanes != vector.lanes:
+        raise TypingError(f"the order for {vector} must be {vector.lanes} integers, not {order}")
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        result, picks = args[0], builder.and_(args[1], filled(args[1].type, vector.lanes - 1))
+        if X86 and vector.lanes * vector.dtype.bitwidth == REGISTER_BYTES * 8 > 128 and picks.type.element == I32:
+            name = "llvm.x86.avx512.permvar.si.512" if REGISTER_BYTES == 64 else "llvm.x86.avx2.permd"
+            if vector.dtype.bitwidth == 32:
+                moved = call(builder, name, picks.type, [builder.bitcast(result, picks.type), picks])
+                return builder.bitcast(moved, result.type)
+        for lane in map(I32, range(vector.lanes)):
+            picked = builder.extract_element(args[0], builder.extract_element(picks, lane))
+            result = builder.insert_element(result, picked, lane)
+        return result
+
+    return vector(vector, order), generate
+
+
+def _native_dot(builder: ir.IRBuilder, pair: tuple[Type, Type], sums: Any, a: Any, b: Any) -> ir.Value | None:
+    """One register's dot products by this CPU's own instruction, if it has one for the pair of types."""
+    bits = REGISTER_BYTES * 8
+    if pair == (types.uint8, types.int8) and X86_BYTE_DOT:
+        return call(builder, f"llvm.x86.avx512.vpdpbusd.{bits}", sums.type, [sums, a, b])
+    if pair == (types.int8, types.int8) and ARM_BYTE_DOT:
+        return call(builder, f"llvm.aarch64.neon.sdot.{suffix(sums.type)}.{suffix(a.type)}", sums.type, [sums, a, b])
+    if pair == (types.int16, types.int16) and X86:
+        name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+        return builder.add(sums, call(builder, f"llvm.x86.{name}", sums.type, [a, b]))
+    if pair == (types.int16, types.int16) and ARM:
+        halves = [[shuffle(builder, each, range(start, start + 4)) for each in (a, b)] for start in (0, 4)]
+        products = [call(builder, "llvm.aarch64.neon.smull.v4i32", sums.type, half) for half in halves]
+        return builder.add(sums, call(builder, "llvm.aarch64.neon.addp.v4i32", sums.type, products))
+    return None
+
+
+@primitive
+def dot(typing: Any, sums: Vector, a: Vector, b: Vector) -> Typed:
+    """Add to each int32 lane the products of the four 8-bit, or two 16-bit, pairs that lie in its 32 bits.
+
+    Products are exact and the sum wraps. Fastest on one register of `DOT_TYPES`.
+    """
+    group = a.lanes // sums.lanes
+    narrow = all(isinstance(each.dtype, types.Integer) and each.dtype.bitwidth * group == 32 for each in (a, b))
+    if sums.dtype != types.int32 or a.lanes != b.lanes or not narrow:
+        raise TypingError(f"`dot` needs int32 sums and two integer vectors of as many bytes, not {sums}, {a}, {b}")
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        if sums.lanes * 4 == REGISTER_BYTES and (native := _native_dot(builder, (a.dtype, b.dtype), *args)):
+            return native
+        total, wide = args[0], shaped(I32, args[1])
+        x, y = ((builder.sext if t.dtype.signed else builder.zext)(v, wide) for t, v in ((a, args[1]), (b, args[2])))
+        products = builder.mul(x, y)
+        for member in range(group):
+            total = builder.add(total, shuffle(builder, products, range(member, a.lanes, group)))
+        return total
+
+    return sums(sums, a, b), generate

@@ -1,0 +1,130 @@
+"""Compile a kernel once for each dtype, whatever the shapes and strides, and keep the machine code on disk."""
+
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+import platformdirs
+from numba import types
+from numba.core import compiler, config, serialize
+from numba.core.caching import NullCache
+from numba.core.codegen import JITCodeLibrary
+
+from perflab.model import Call, as_bits
+
+
+def cache_directory() -> Path:
+    return Path(os.environ.get("PERFLAB_CACHE") or platformdirs.user_cache_dir("perflab"))
+
+
+@cache
+def _digest(source: Path) -> str:
+    files = sorted(source.rglob("*.py")) if source.is_dir() else [source]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+# Taken at import: a file edited later is not the code that this process runs.
+_SHARED_SOURCES = [_digest(Path(__file__).parents[1] / folder) for folder in ("simd", "operators")]
+
+
+class _DiskCache(NullCache):
+    """One file for each function, signature, CPU and version of the sources.
+
+    Numba's own cache misses edits to helpers in other files, and has an index that two processes can race on.
+    """
+
+    def __init__(self, function: Any) -> None:
+        own_source = _digest(Path(function.__code__.co_filename))
+        tools = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
+        settings = (str(config.OPT), config.LOOP_VECTORIZE, config.SLP_VECTORIZE, config.BOUNDSCHECK)
+        self.identity = (function.__module__, function.__qualname__, own_source, _SHARED_SOURCES, tools, settings)
+
+    def _file(self, signature: Any, context: Any) -> Path:
+        key = repr((self.identity, signature, context.codegen().magic_tuple()))
+        return cache_directory() / "kernels" / hashlib.sha256(key.encode()).hexdigest()[:32]
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            payload = pickle.loads(self._file(signature, context).read_bytes())
+        except (OSError, EOFError, pickle.UnpicklingError):
+            return None
+        context.refresh()
+        return compiler.CompileResult._rebuild(context, *payload)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # addresses of this process
+            return
+        file = self._file(signature, result.target_context)
+        with suppress(OSError):  # with nowhere to write, the next process compiles again
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
+                draft.write(serialize.dumps(result._reduce()))
+            os.replace(draft.name, file)
+
+
+class _ScalarLibrary(JITCodeLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration:
+                function.attributes.add("noimplicitfloat")  # both of LLVM's vectorisers leave such a function alone
+        super().add_ir_module(module)
+
+
+class ScalarCompiler(compiler.Compiler):
+    """`@njit(pipeline_class=ScalarCompiler)` compiles a function with the vectoriser off."""
+
+    def __init__(self, typing: Any, context: Any, library: Any, *rest: Any) -> None:
+        library = _ScalarLibrary(context.codegen(), "scalar")
+        library.enable_object_caching()
+        super().__init__(typing, context, library, *rest)
+
+
+def _compile(function: Any, signature: tuple[Any, ...], pipeline: type, cached: bool) -> Any:
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False}
+    dispatcher = numba.njit(function, pipeline_class=pipeline, **options)
+    if cached:
+        dispatcher._cache = _DiskCache(function)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+@cache
+def _dispatcher(function: Any, signature: tuple[Any, ...], vectorise: bool) -> Any:
+    if vectorise:
+        return _compile(function, signature, compiler.Compiler, cached=True)
+    # Under its own name, or its symbol could be mistaken for the vectorised one's.
+    twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    twin.__qualname__ = f"{function.__qualname__}_scalar"
+    return _compile(twin, signature, ScalarCompiler, cached=True)
+
+
+def specialise(function: Callable[..., Any], *args: Any, vectorise: bool = True, layouts: str = "") -> Call:
+    """The call of a plain function, compiled for the types of `args`. It may not allocate.
+
+    `layouts` has Numba's letter (C, F, or A for any strides) for each array in turn. Fixing them keeps a shape
+    with an axis of 1, which is both C and F, from compiling anew.
+    """
+    args, letters = tuple(map(as_bits, args)), iter(layouts)
+
+    def general(value: Any) -> Any:
+        kind = numba.typeof(value)
+        return kind.copy(layout=next(letters, kind.layout), readonly=False) if isinstance(kind, types.Array) else kind
+
+    return Call(_dispatcher(function, tuple(map(general, args)), vectorise), args)
+
+
+def recompiled(dispatcher: Any) -> Any:
+    """A twin of a specialised dispatcher that did not come from disk, so that its assembly can be read."""
+    return _compile(dispatcher.py_func, dispatcher.signatures[0], dispatcher._compiler.pipeline_class, cached=False)
