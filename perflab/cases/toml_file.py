@@ -7,9 +7,11 @@ import tomllib
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
+from random import Random
 from typing import Any
 
 from perflab.cases.collection import Workload, pass_of
+from perflab.cases.draws import draw, number_of
 from perflab.cases.limits import MAX_CASES, MAX_NESTING, MAX_TOML_BYTES, located, read_text, refuse_above
 from perflab.cases.sweeps import expand, size_of
 from perflab.model import Case, choose, whole_numbers
@@ -20,6 +22,7 @@ KEYS: dict[str, tuple[Any, str]] = {
     "description": (str, "text"),
     "kernels": (list, "a list of names"),
     "cases": (list, "tables, each headed [[cases]]"),
+    "draws": (list, "tables, each headed [[draws]]"),
     "layers": (list | str, "a list of layers, or the name of a built-in network"),
     "pad": (str, 'a shape such as "8x4x4"'),
 }
@@ -39,10 +42,12 @@ def read_toml(path: Path, seed: int) -> Workload:
     if not all(isinstance(name, str) and ":" not in name for name in workload.kernels):
         raise ValueError("`kernels` may only name an operator's own kernels: a workload file never runs code")
     if "layers" in document:
+        if "draws" in document:
+            raise ValueError("a network has `layers`, and cannot also have [[draws]]")
         workload.network = True
         workload.cases = network_cases(tables(document, "cases") or [{}], layers_of(document))
     else:
-        workload.cases = swept_cases(tables(document, "cases"))
+        workload.cases = separate_cases(tables(document, "cases"), tables(document, "draws"), Random(seed))
     if "pad" in document:
         workload.useful_ops = {index: case.cost.ops for index, case in enumerate(workload.cases)}
         workload.cases = [padded(case, whole_numbers("pad", document["pad"])) for case in workload.cases]
@@ -85,12 +90,15 @@ def layers_of(document: dict[str, Any]) -> list[dict[str, Any]]:
     return tables(document, "layers")
 
 
-def swept_cases(blocks: list[dict[str, Any]]) -> list[Case]:
-    refuse_above(MAX_CASES, sum(map(size_of, blocks)), "cases")
+def separate_cases(blocks: list[dict[str, Any]], draws: list[dict[str, Any]], random: Random) -> list[Case]:
+    refuse_above(MAX_CASES, sum(map(size_of, blocks)) + sum(map(number_of, draws)), "cases")
     cases = []
     for number, block in enumerate(blocks, 1):
         with located(f"[[cases]] {number}"):
             cases += expand(block)
+    for number, block in enumerate(draws, 1):
+        with located(f"[[draws]] {number}"):
+            cases += draw(block, random)
     return cases
 
 
