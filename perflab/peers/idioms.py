@@ -1,0 +1,160 @@
+"""A peer is a library with several ways, or idioms, to compute an operator. It runs the fastest one for each case."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
+from math import inf
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from perflab.model import DTYPES, QUANTISED, Arrays, Call, Case, Kernel, Skip
+
+Idiom = Callable[[Case, Arrays, np.ndarray], Call]
+TRIALS = 5
+TRIAL_SECONDS = 0.005  # no new trial of an idiom starts after this long
+REMEMBERED = 4096
+
+
+class Lazy:
+    """A module that is imported on first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # inspection and pickling must not import it
+            raise AttributeError(name)
+        return getattr(import_module(self._name), name)
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    module: str
+    use_threads: Callable[[int], Any] = lambda threads: None  # where the count is global rather than the idiom's
+
+    def kernel(self, *idioms: Idiom) -> Kernel:
+        return Kernel(self.name, Peer(self, idioms), peer=True, requires=self.module, sources=idioms)
+
+
+class Peer:
+    """A kernel's `prepare` that races its idioms the first time that it meets a case."""
+
+    def __init__(self, library: Library, idioms: Sequence[Idiom]) -> None:
+        self.library, self.idioms = library, idioms
+        self.winners: dict[tuple[str, int], Idiom] = {}
+
+    def __call__(self, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+        need(all(array.size for array in (*inputs, out)), "an array is empty")
+        self.library.use_threads(case.threads)
+        key = (str(case), case.threads)
+        with warnings.catch_warnings(action="ignore"):
+            if key in self.winners:
+                call = self.winners[key](case, inputs, out)
+            else:
+                if len(self.winners) >= REMEMBERED:
+                    self.winners.clear()
+                self.winners[key], call = self.race(case, inputs, out)
+            return replace(call, empty=empty_call(self.winners[key], smallest(case)))
+
+    def race(self, case: Case, inputs: Arrays, out: np.ndarray) -> tuple[Idiom, Call]:
+        best, winner, reasons = inf, None, []
+        with preserved(out, case.operator.reads_output(case)):
+            for idiom in self.idioms:
+                try:
+                    call = self.usable(idiom, case, inputs, out)
+                except Skip as reason:
+                    reasons.append(str(reason))
+                    continue
+                if (seconds := best_time(call, best)) < best:
+                    best, winner = seconds, (idiom, call)
+        if winner is None:
+            raise Skip(next(filter(None, reasons), f"has no {case.operator.name} in {case.dtype}"))
+        return winner
+
+    @staticmethod
+    def usable(idiom: Idiom, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+        call = idiom(case, inputs, out)
+        need(not saturates(idiom, case), "its 8-bit products saturate on this CPU")
+        return call
+
+
+def need(condition: Any, reason: str = "") -> None:
+    """Leave the case to another idiom. Give no reason where this one is simply for another dtype or layout."""
+    if not condition:
+        raise Skip(reason)
+
+
+def need_dense(*arrays: np.ndarray) -> None:
+    need(all(array.flags.c_contiguous for array in arrays), "takes only contiguous arrays")
+
+
+@contextmanager
+def preserved(array: np.ndarray, matters: bool) -> Iterator[None]:
+    saved = array.copy() if matters else None
+    yield
+    if saved is not None:
+        array[...] = saved
+
+
+def best_time(call: Call, to_beat: float) -> float:
+    call()  # libraries compile and allocate on the first call
+    best, deadline = inf, perf_counter() + TRIAL_SECONDS
+    for _ in range(TRIALS):
+        start = perf_counter()
+        call()
+        best = min(best, perf_counter() - start)
+        if perf_counter() > deadline or best > 4 * to_beat:
+            break
+    return best
+
+
+def smallest(case: Case) -> Case:
+    """The same operation on next to no data: what is left of its time is the cost of calling the library."""
+    params = {name: value for name, value in case.params.items() if name not in ("input_stride", "output_stride")}
+    shape = (1,) * len(case.shape)
+    if "window" in case.arguments:
+        params = {"window": (2, 2)}
+        shape = (1, 2, 2, 1)
+    return Case(case.operator, case.dtype, case.layout, shape, params, threads=case.threads)
+
+
+def problem(case: Case) -> tuple[Arrays, np.ndarray]:
+    assert case.operator.output
+    out = case.operator.output(case)
+    out[...] = 0
+    return case.operator.inputs(case, np.random.default_rng(0)), out
+
+
+@cache
+def empty_call(idiom: Idiom, case: Case) -> Call | None:
+    try:
+        return idiom(case, *problem(case))
+    except Skip:
+        return None
+
+
+def saturates(idiom: Idiom, case: Case) -> bool:
+    return "a_quant" in case.params and extremes_go_wrong(idiom, replace(smallest(case), shape=(16, 16, 64)))
+
+
+@cache
+def extremes_go_wrong(idiom: Idiom, case: Case) -> bool:
+    """Without VNNI, x86 libraries add pairs of 8-bit products in 16 bits. The largest inputs show it."""
+    assert case.dtype in QUANTISED
+    top, k = np.iinfo(DTYPES[case.dtype]).max, case.shape[2]
+    quants = {"a_quant": (1.0, top - 255), "b_quant": (1.0, top - 127), "output_quant": (255 * 127 * k / 100, 0)}
+    probe = replace(case, params={**case.params, **quants, "alpha": 1.0, "beta": 0.0})
+    inputs, out = problem(probe)
+    for array in inputs:
+        array[...] = top
+    call = idiom(probe, inputs, out)
+    call()
+    return bool(np.any((call.fetch() if call.fetch else out) != 100))

@@ -1,0 +1,206 @@
+"""ONNX Runtime's idioms: a model of a node or three, bound to our buffers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from perflab.model import Arrays, Call, Case, Skip, StandIn
+from perflab.peers.idioms import Lazy, Library, need, need_dense
+from perflab.peers.settings import (
+    Quant,
+    extremes,
+    flipped,
+    geometry,
+    is_packed,
+    is_quantised,
+    quants,
+    scalings,
+    spatial_axes,
+    stored,
+)
+
+onnx, onnxruntime = Lazy("onnx"), Lazy("onnxruntime")
+ONNXRUNTIME = Library("onnxruntime", "onnxruntime")
+CONTRIB = "com.microsoft"
+FATAL = 4
+
+
+class Graph:
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.nodes: list[Any] = []
+        self.fed: dict[str, np.ndarray] = {}
+        self.constants: list[Any] = []
+
+    def feed(self, array: np.ndarray) -> str:
+        need_dense(array)
+        self.fed[name := f"input{len(self.fed)}"] = array
+        return name
+
+    def node(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """An input is a name, or an array: a constant, which the library may pack beforehand."""
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        self.nodes.append(onnx.helper.make_node(operator, names, [name := f"node{len(self.nodes)}"], **attributes))
+        return name
+
+    def constant(self, array: Any) -> str:
+        self.constants.append(onnx.numpy_helper.from_array(np.asarray(array), name := f"constant{len(self.constants)}"))
+        return name
+
+    def call(self, out: np.ndarray) -> Call:
+        """Run the graph, with its last node writing to `out`."""
+        need_dense(out)
+        helper, result = onnx.helper, self.nodes[-1].output[0]
+        *fed, output = (
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in (*self.fed.items(), (result, out))
+        )
+        graph = helper.make_graph(self.nodes, "peer", fed, [output], self.constants)
+        opsets = [helper.make_opsetid("", 19), helper.make_opsetid(CONTRIB, 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = self.case.threads, FATAL
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # spin within a call, never between
+        try:
+            session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+            raise Skip from None
+        binding = session.io_binding()
+        for name, array in self.fed.items():
+            binding.bind_input(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        binding.bind_output(result, "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+        binding.arrays = (self.fed, out)  # it holds only their addresses
+        return Call(session.run_with_iobinding, (binding,))
+
+    def clamped_call(self, result: str, out: np.ndarray) -> Call:
+        if "clamp" in self.case.params:
+            self.node("Clip", result, *np.clip(self.case.params["clamp"], *extremes(self.case)).astype(out.dtype))
+        return self.call(out)
+
+    def in_nchw(self, x: np.ndarray, operator: str, *constants: Any, **attributes: Any) -> str:
+        """ONNX's image operators take nchw. The optimiser folds the transposes away where it has an nhwc kernel."""
+        if self.case.layout == "nchw":
+            return self.node(operator, self.feed(x), *constants, **attributes)
+        image = self.node("Transpose", self.feed(x), perm=(0, 3, 1, 2))
+        return self.node("Transpose", self.node(operator, image, *constants, **attributes), perm=(0, 2, 3, 1))
+
+
+def scale_and_zero(quant: Quant, like: np.ndarray) -> tuple[Any, Any]:
+    return np.float32(quant[0]), like.dtype.type(quant[1])
+
+
+def one_pixel(case: Case, out: np.ndarray) -> np.ndarray:
+    return np.expand_dims(out, spatial_axes(case))
+
+
+def relu(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    need(not is_quantised(case))
+    graph = Graph(case)
+    graph.node("Relu", graph.feed(inputs[0]))
+    return graph.call(out)
+
+
+def maximum(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    graph = Graph(case)
+    zero = out.dtype.type(case.params.get("zero_point", 0))
+    graph.node("Clip" if is_quantised(case) else "Max", graph.feed(inputs[0]), zero)
+    return graph.call(out)
+
+
+def global_average_pool(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    graph = Graph(case)
+    if is_quantised(case):
+        constants = [number for quant in quants(case) for number in scale_and_zero(quant, out)]
+        layout = {"domain": CONTRIB, "channels_last": int(case.layout == "nhwc")}
+        result = graph.node("QLinearGlobalAveragePool", graph.feed(inputs[0]), *constants, **layout)
+    else:
+        result = graph.in_nchw(inputs[0], "GlobalAveragePool")
+    return graph.clamped_call(result, one_pixel(case, out))
+
+
+def reduce_mean(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    need(not is_quantised(case))
+    graph = Graph(case)
+    result = graph.node("ReduceMean", graph.feed(inputs[0]), np.array(spatial_axes(case), np.int64), keepdims=0)
+    return graph.clamped_call(result, out)
+
+
+def product_with_ones(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    need(case.dtype == "f32" and case.layout == "nhwc")
+    need_dense(inputs[0])
+    graph, x = Graph(case), inputs[0].reshape(len(out), -1, out.shape[1])
+    result = graph.node("MatMul", np.full((1, x.shape[1]), 1 / x.shape[1], out.dtype), graph.feed(x))
+    return graph.clamped_call(result, out[:, None])
+
+
+def window_attributes(case: Case) -> dict[str, Any]:
+    window, stride, dilation, padding = geometry(case)
+    return {"kernel_shape": window, "strides": stride, "dilations": dilation, "pads": padding * 2}
+
+
+def own_pooling(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    window, _, _, padding = geometry(case)
+    need(all(np.less(padding, window)), "needs the padding to be smaller than the window")
+    graph = Graph(case)
+    graph.in_nchw(
+        inputs[0], "MaxPool" if case.operator.name == "max_pool" else "AveragePool", **window_attributes(case)
+    )
+    return graph.call(out)
+
+
+def depthwise_convolution(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    window, _, _, padding = geometry(case)
+    is_sum = case.operator.name == "sum_pool"
+    need(is_sum or (case.operator.name == "average_pool" and padding == (0, 0) and case.dtype == "f32"))
+    graph, channels = Graph(case), case.shape[3]
+    weights = np.full((channels, 1, *window), 1 if is_sum else 1 / np.prod(window), out.dtype)
+    graph.in_nchw(inputs[0], "Conv", weights, group=channels, **window_attributes(case))
+    return graph.call(out)
+
+
+def operands(graph: Graph, a: np.ndarray, b: np.ndarray) -> tuple[str, Any, dict[str, int]]:
+    layout, (stored_a, stored_b) = graph.case.layout, stored(graph.case, a, b)
+    packed = is_packed(graph.case)
+    transposes = {"transA": int(layout[0] == "t"), "transB": int(layout[1] == "t" and not packed)}
+    return graph.feed(stored_a), b if packed else graph.feed(stored_b), transposes
+
+
+def gemm(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    need(not is_quantised(case))
+    graph, (alpha, beta) = Graph(case), scalings(case)
+    a, b, transposes = operands(graph, *inputs)
+    old = [graph.feed(out)] if beta else []
+    graph.node("Gemm", a, b, *old, alpha=alpha, beta=beta, **transposes)
+    return graph.call(out)
+
+
+def quantised_gemm(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    need(is_quantised(case))
+    need(scalings(case)[1] == 0, "has no beta in 8 bits")
+    graph, (a_quant, b_quant, output_quant) = Graph(case), quants(case)
+    a, b, transposes = operands(graph, *inputs)
+    first, second = (a, *scale_and_zero(a_quant, inputs[0])), (b, *scale_and_zero(b_quant, inputs[1]))
+    attributes = {"domain": CONTRIB, "alpha": scalings(case)[0], **transposes}
+    graph.node("QGemm", *first, *second, "", *scale_and_zero(output_quant, out), **attributes)
+    return graph.call(out)
+
+
+def unsigned_by_signed(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    """The fast x86 kernels are uint8 x int8. Flipping the weights' top bit is part of packing them."""
+    need(is_quantised(case) and (is_packed(case) or case.dtype == "qs8"))
+    (a, b), shifts = inputs, {"b_quant": -128} if case.dtype == "qu8" else {"a_quant": 128, "output_quant": 128}
+    moved = {name: (case.params[name][0], case.params[name][1] + shift) for name, shift in shifts.items()}
+    mixed = replace(case, params={**case.params, **moved})
+    if case.dtype == "qu8":
+        return quantised_gemm(mixed, (a, flipped(b)), out)
+    call = quantised_gemm(mixed, (flipped(a), b), result := np.zeros(out.shape, np.uint8))
+    return replace(call, fetch=lambda: flipped(result), stand_in=StandIn("uint8 activations", case, inputs))
+
+
+RELU = ONNXRUNTIME.kernel(relu, maximum)
+GLOBAL_AVERAGE_POOL = ONNXRUNTIME.kernel(global_average_pool, reduce_mean, product_with_ones)
+POOL = ONNXRUNTIME.kernel(own_pooling, depthwise_convolution)
+GEMM = ONNXRUNTIME.kernel(gemm, unsigned_by_signed, quantised_gemm)
