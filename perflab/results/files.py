@@ -7,23 +7,51 @@ import secrets
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from math import isfinite
+from math import inf, isfinite
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, with_config
 from pydantic_core import from_json, to_json
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from perflab.measure.row import FAILED, Row
+from perflab.measure.row import FAILED, TIMED, Row
+from perflab.model import choose
 from perflab.results.foreign import Foreign
 from perflab.results.table import RATES, is_timed
-from perflab.results.words import case_text
+from perflab.results.words import case_text, machine_of
 
 FORMAT = 1
 MOST_BYTES = 500_000_000
 MOST_REPETITIONS = 10  # Google Benchmark's U test asks for nine; every round is kept under `perflab`
+
+
+@with_config(extra="allow")
+class KnownMachine(TypedDict, total=False):
+    cores: int
+    clock_hz: float | None
+    caches: dict[Annotated[str, Field(pattern=r"^L\d$")], int]
+    features: list[str]
+
+
+@with_config(extra="allow")
+class KnownContext(TypedDict, total=False):
+    """The parts of a context whose form is relied on."""
+
+    machine: KnownMachine | None
+    foreign_machine: KnownMachine
+    versions: dict[str, Any]
+    left_out: list[str]
+
+
+def checked(row: Row) -> Row:
+    choose("status", row.status, (*TIMED, *FAILED, "skipped"))
+    if not all(0 < seconds < inf for seconds in row.samples):
+        raise ValueError("a sample must be a positive number of seconds")
+    row.params = {name: restored(value) for name, value in row.params.items()}
+    return row
 
 
 class Stored(BaseModel):
@@ -31,8 +59,8 @@ class Stored(BaseModel):
 
     model_config = ConfigDict(ser_json_inf_nan="strings")
     format: int = FORMAT
-    context: dict[str, Any]
-    rows: list[Row]
+    context: KnownContext
+    rows: list[Annotated[Row, AfterValidator(checked)]]
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -75,7 +103,7 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def to_benchmark_json(rows: Sequence[Row], context: Mapping[str, Any]) -> bytes:
-    machine = context.get("machine") or {}
+    machine = machine_of(context)
     header = {"date": context.get("date", ""), "executable": "perflab", **describe(machine), "json_schema_version": 1}
     context = (
         {**context, "workload": without_folders(str(context.get("workload", "")))} if "workload" in context else context
@@ -192,6 +220,4 @@ def contents(section: Any) -> tuple[list[Row], dict[str, Any]]:
     if version > FORMAT:
         raise ValueError(f"is in format {version}, and this perflab reads up to {FORMAT}; upgrade perflab")
     stored = Stored.model_validate(section)
-    for row in stored.rows:
-        row.params = {name: restored(value) for name, value in row.params.items()}
-    return stored.rows, stored.context
+    return stored.rows, dict(stored.context)

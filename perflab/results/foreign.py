@@ -5,7 +5,7 @@ from math import nan
 from operator import attrgetter
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from perflab.measure.row import Row
 from perflab.measure.statistics import interval
@@ -14,7 +14,6 @@ from perflab.results.table import grouped
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
 # Parts of a name that say how a benchmark ran, and are none of its arguments.
 SETTING = re.compile(r"(min_time|min_warmup_time|iterations|repeats|threads):.*|real_time|manual_time|process_time")
-PRIVATE = ("host_name", "executable")
 
 
 class Entry(BaseModel):
@@ -40,17 +39,42 @@ class Entry(BaseModel):
     skip_message: str = ""
     label: str = ""
 
+    @model_validator(mode="after")
+    def _name_old_aggregates(self) -> "Entry":
+        """Early releases marked a statistic only by the end of its name."""
+        name, _, statistic = self.name.rpartition("_")
+        if "run_type" not in self.model_fields_set and statistic in ("mean", "median", "stddev", "BigO", "RMS"):
+            self.run_name, self.run_type, self.aggregate_name = name, "aggregate", statistic
+        return self
+
     @property
     def counters(self) -> dict[str, float]:
         return {name: value for name, value in (self.model_extra or {}).items() if type(value) in (int, float)}
 
 
+class Cache(BaseModel):
+    type: str
+    level: int
+    size: int
+
+
+class Header(BaseModel):
+    """What is kept of the context. The host's name and the program's path are not."""
+
+    json_schema_version: int = 1
+    date: str = ""
+    num_cpus: int = 0
+    mhz_per_cpu: float = 0
+    caches: list[Cache] = []
+    library_version: str = ""
+
+
 class Foreign(BaseModel):
-    context: dict[str, Any] = {}
+    context: Header = Header()
     benchmarks: list[Entry]
 
     def contents(self, name: str) -> tuple[list[Row], dict[str, Any]]:
-        if (schema := self.context.get("json_schema_version", 1)) != 1:
+        if (schema := self.context.json_schema_version) != 1:
             raise ValueError(f"has Google Benchmark's schema version {schema}, and this perflab reads version 1")
         measured = (entry for entry in self.benchmarks if entry.aggregate_name not in ("BigO", "RMS"))
         runs = grouped(
@@ -61,8 +85,15 @@ class Foreign(BaseModel):
         for point, rivals in enumerate(points.values()):
             for row in rivals:
                 row.point = point
-        header = {key: value for key, value in self.context.items() if key not in PRIVATE}
-        return rows, {"workload": name, "date": header.get("date", ""), "paired": False, "google_benchmark": header}
+        header = self.context
+        caches = {f"L{cache.level}": cache.size for cache in header.caches if cache.type != "Instruction"}
+        return rows, {
+            "workload": name,
+            "date": header.date,
+            "paired": False,
+            "foreign_machine": {"cores": header.num_cpus, "clock_hz": header.mhz_per_cpu * 1e6, "caches": caches},
+            "versions": {"Google Benchmark": header.library_version} if header.library_version else {},
+        }
 
 
 def row_of(name: str, entries: list[Entry]) -> Row:
@@ -92,7 +123,8 @@ def row_of(name: str, entries: list[Entry]) -> Row:
     if not used or not all(0 <= entry.real_time < float("inf") for entry in used):
         raise ValueError(f"is damaged: {name} has no usable `real_time`")
     seconds = [entry.real_time * SECONDS[entry.time_unit] for entry in used]
-    row.samples = seconds if repeats else []
+    seconds = [each for each in seconds if each] or [nan]  # an optimised-away loop reports no time
+    row.samples = seconds if repeats and seconds[0] > 0 else []
     row.seconds, row.seconds_low, row.seconds_high = interval(seconds) if len(seconds) > 1 else (seconds[0], nan, nan)
     row.calls_per_sample = used[0].iterations if repeats else 0
     row.message = used[0].label

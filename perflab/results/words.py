@@ -77,17 +77,19 @@ def shared_words(rows: Sequence[Row]) -> list[str]:
     return [part for part in parts[0] if part and all(part in others for others in parts)]
 
 
+def machine_of(context: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Another program's file describes its machine too, though without measured limits."""
+    return context.get("machine") or context.get("foreign_machine") or {}
+
+
 def machine_facts(context: Mapping[str, Any]) -> dict[str, str]:
     """What a results file says of where it was measured, whichever program wrote it."""
-    machine, foreign = context.get("machine") or {}, context.get("google_benchmark") or {}
-    data_caches = [cache for cache in foreign.get("caches", []) if cache["type"] != "Instruction"]
-    caches = machine.get("caches") or {f"L{cache['level']}": cache["size"] for cache in data_caches}
-    clock = machine.get("clock_hz") or foreign.get("mhz_per_cpu", 0) * 1e6
+    machine = machine_of(context)
     facts = {
         "CPU": machine.get("cpu"),
-        "Cores": machine.get("cores") or foreign.get("num_cpus"),
-        "Clock": scaled(clock, {"GHz": 1e9}),
-        "Caches": ", ".join(f"{level} {size / 1024:,.0f} KiB" for level, size in caches.items()),
+        "Cores": machine.get("cores") or None,
+        "Clock": scaled(machine.get("clock_hz") or 0, {"GHz": 1e9}),
+        "Caches": ", ".join(f"{level} {size / 1024:,.0f} KiB" for level, size in machine.get("caches", {}).items()),
         "Vectors": " ".join(machine.get("features", [])),
         "BLAS": context.get("blas"),
         "Versions": ", ".join(f"{name} {version}" for name, version in context.get("versions", {}).items()),

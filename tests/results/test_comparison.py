@@ -1,0 +1,62 @@
+import pytest
+from pytest import approx
+
+from perflab.results import Results, compare
+
+US = 1e-6
+
+
+def test_ratios_and_cases_on_one_side_only(row):
+    before = Results([row("tuned", US, n, n) for n in (1, 2, 3, 4)])
+    after = Results([row("tuned", factor * US, n, n) for n, factor in ((2, 1), (3, 2), (4, 0.25), (5, 1))])
+    comparison = compare(before, after)
+    assert comparison.table["ratio"].tolist() == approx([1, 2, 0.25], rel=0.01)
+    assert comparison.table["verdict"].tolist() == ["tie", "slower", "faster"]
+    assert comparison.geometric_mean == approx(0.5 ** (1 / 3), rel=0.01)
+    assert (comparison.only_before, comparison.only_after) == (["tuned, relu f32 1"], ["tuned, relu f32 5"])
+    assert "The worst is tuned, relu f32 3, at 2.0x" in comparison.verdict
+
+
+def test_different_machines_are_stated(row, context):
+    other = context | {"machine": context["machine"] | {"cpu": "Other CPU"}}
+    warmer = context | {"machine": context["machine"] | {"clock_hz": 2.9e9}}
+    rows = [row("tuned", US)]
+    assert "CPU: Test CPU before, Other CPU after" in compare(Results(rows, context), Results(rows, other)).verdict
+    assert "differ" not in compare(Results(rows, context), Results(rows, warmer)).verdict
+
+
+def test_the_gate_sees_through_the_luck_of_allocations(row):
+    def run(slowed=1.0):
+        return Results([row("tuned", US * (1 if n else slowed), n, n, luck=0.025) for n in range(20)])
+
+    assert sum(compare(run(), run()).gate("5%").ok for _ in range(40)) >= 38
+    assert sum(not compare(run(), run(1.2)).gate("5%").ok for _ in range(40)) >= 38
+
+
+def test_the_gate_is_corrected_for_the_number_of_cases(row):
+    def run(factor, cases):
+        rows = [row("tuned", US * (1 if n else factor), n, n, noise=0) for n in range(cases)]
+        for each in rows:
+            each.samples = [each.seconds * (1 + 0.01 * (allocation - 2)) for allocation in each.allocations]
+        return Results(rows)
+
+    assert not compare(run(1, 1), run(1.08, 1)).gate(0.05).ok
+    assert compare(run(1, 200), run(1.08, 200)).gate(0.05).ok
+
+
+def test_the_gate_does_not_pass_what_it_cannot_judge(row):
+    before, once = Results([row("tuned", US)]), row("tuned", US)
+    once.samples, once.allocations = [US], []
+    for after, reason in [
+        (Results([row("tuned", status="wrong")]), "tuned, relu f32 1000: wrong"),
+        (Results([row("other", US)]), "no case was timed in both"),
+        (Results([once]), "without repetitions"),
+        (Results(before.rows, {"stopped": True}), "stopped"),
+    ]:
+        assert reason in compare(before, after).gate().reasons[0]
+
+
+@pytest.mark.parametrize("threshold", ["5", "-5%", "five", "nan"])
+def test_an_unclear_threshold_is_refused(threshold):
+    with pytest.raises(ValueError, match="such as 5%"):
+        compare(Results([]), Results([])).gate(threshold)
