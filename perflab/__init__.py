@@ -22,7 +22,9 @@ __all__ = sorted([*_HOME_OF, "simd"])
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'perflab' has no attribute {name!r}")
-    found = import_module("perflab.simd") if name == "simd" else getattr(import_module(f"perflab.{_HOME_OF[name]}"), name)
+    found = (
+        import_module("perflab.simd") if name == "simd" else getattr(import_module(f"perflab.{_HOME_OF[name]}"), name)
+    )
     globals()[name] = found
     return found
 

@@ -229,6 +229,8 @@ class Operator:
     disagreement: Callable[[Arrays, Any], str] | None = None
     # (dtype, layout) -> the conformance grid, as (shape, params).
     grid: Callable[[str, str], Iterable[tuple[Shape, dict[str, Any]]]] | None = None
+    # For parameters that can hide a wrong kernel: the same arrays under others that would not, to check as well.
+    sharper: Callable[[Case], Case] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kernels", tuple(Kernel.of(kernel) for kernel in self.kernels))

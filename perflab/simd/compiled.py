@@ -113,7 +113,7 @@ def _dispatcher(function: Any, signature: tuple[Any, ...], vectorise: bool) -> A
 def specialise(function: Callable[..., Any], *args: Any, vectorise: bool = True, layouts: str = "") -> Call:
     """The call of a plain function, compiled for the types of `args`. It may not allocate.
 
-    `layouts` has Numba's letter (C, F, or A for any strides) for each array in turn. Fixing them keeps a shape
+    `layouts` has Numba's letter (C, or A for any strides) for each array in turn. Fixing them keeps a shape
     with an axis of 1, which is both C and F, from compiling anew.
     """
     args, letters = tuple(map(as_bits, args)), iter(layouts)

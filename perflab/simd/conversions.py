@@ -31,7 +31,9 @@ def convert(typing: Any, value: Type, dtype: Type) -> Typed:
         if isinstance(old, types.Float) and isinstance(new, types.Float):
             return (builder.fpext if wider else builder.fptrunc)(x, kind)
         if isinstance(old, types.Float):
-            return call(builder, f"llvm.fpto{'s' if new.signed else 'u'}i.sat.{suffix(kind)}.{suffix(x.type)}", kind, [x])
+            return call(
+                builder, f"llvm.fpto{'s' if new.signed else 'u'}i.sat.{suffix(kind)}.{suffix(x.type)}", kind, [x]
+            )
         if isinstance(new, types.Float):
             return (builder.sitofp if old.signed else builder.uitofp)(x, kind)
         return ((builder.sext if old.signed else builder.zext) if wider else builder.trunc)(x, kind)

@@ -41,7 +41,9 @@ def _translate(function: Function, arguments: tuple[Type, ...], attribute: str) 
     flags.error_model, flags.forceinline = "numpy", attribute == "alwaysinline"
     context = cpu_target.target_context
     library = _Unoptimised(context.codegen(), function.__qualname__)
-    result = compiler.compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library=library)
+    result = compiler.compile_extra(
+        cpu_target.typing_context, context, function, arguments, None, flags, {}, library=library
+    )
     library.finalize()
     library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)
     return result

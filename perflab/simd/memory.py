@@ -53,7 +53,9 @@ def _locate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any, kind
     if array is None or index == types.intp:
         return builder.bitcast(builder.gep(start, [args[1]]), kind.as_pointer())
     start = builder.bitcast(start, I8.as_pointer())
-    for position, stride in zip(*(cgutils.unpack_tuple(builder, each) for each in (args[1], array.strides)), strict=True):
+    for position, stride in zip(
+        *(cgutils.unpack_tuple(builder, each) for each in (args[1], array.strides)), strict=True
+    ):
         start = builder.gep(start, [builder.mul(position, stride)])
     return builder.bitcast(start, kind.as_pointer())
 
@@ -73,7 +75,9 @@ def _copy_some(builder: ir.IRBuilder, target: Any, source: Any, count: ir.Value,
         piece = ir.VectorType(vector.element, size)
         with builder.if_then(builder.icmp_signed("!=", builder.and_(count, I64(size)), I64(0))):
             done = builder.and_(count, I64(-2 * size))
-            to, of = (builder.gep(builder.bitcast(end, vector.element.as_pointer()), [done]) for end in (target, source))
+            to, of = (
+                builder.gep(builder.bitcast(end, vector.element.as_pointer()), [done]) for end in (target, source)
+            )
             moved = builder.load(builder.bitcast(of, piece.as_pointer()), align=1)
             builder.store(moved, builder.bitcast(to, piece.as_pointer()), align=1)
 
@@ -222,7 +226,12 @@ def prefetch(typing: Any, base: Type, index: Type) -> Typed:
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         to_read, into_l2, as_data = I32(0), I32(2), I32(1)
-        call(builder, "llvm.prefetch.p0", VOID, [_locate(context, builder, signature, args, I8), to_read, into_l2, as_data])
+        call(
+            builder,
+            "llvm.prefetch.p0",
+            VOID,
+            [_locate(context, builder, signature, args, I8), to_read, into_l2, as_data],
+        )
 
     return types.none(base, _index_type(base, index)), generate
 

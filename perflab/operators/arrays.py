@@ -1,0 +1,146 @@
+"""Run a tuned kernel on a user's arrays: refuse what is wrong, copy what it cannot address, and remember the rest."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape, whole_numbers
+
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_MOST_PLANS = 512
+
+
+class Problem(NamedTuple):
+    case: Case
+    out_shape: Shape
+    # Whether the tuned kernel can address each input, and `out`, where it lies.
+    inputs_fit: Callable[[np.ndarray], bool]
+    out_fits: Callable[[np.ndarray], bool]
+    in_place: bool = False  # `out` may be the input itself
+
+
+class _Plans(threading.local):
+    """Calls prepared before. Each Python thread has its own, since they hold its scratch memory."""
+
+    def __init__(self) -> None:
+        self.known: dict[Hashable, tuple[Callable[..., None], tuple[Any, ...], Shape, bool]] = {}
+
+
+_plans = _Plans()
+# Some of Numba's pools abort if two threads enter at once, or a forked child does. They work alone instead.
+_pool = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+
+
+def case_of(operator: Operator, inputs: Arrays, layout: str | None, shape: Shape, **params: Any) -> Case:
+    """The case that a call poses. Unlike a sweep, it assumes no quantisation."""
+    found = {_NAMES.get(x.dtype.newbyteorder("=")) for x in inputs}
+    if len(found) > 1 or (dtype := found.pop()) not in operator.dtypes:
+        valid = ", ".join(DTYPES[name].name for name in operator.dtypes)
+        given = " and ".join(x.dtype.name for x in inputs)
+        raise ValueError(f"{operator.name} takes arrays of one dtype out of {valid}, not {given}")
+    for parameter in operator.parameters:
+        if params.get(parameter.name) is None and dtype in parameter.required:
+            form = "=(scale, zero_point)" if dtype in QUANTISED and parameter.dtypes else ""
+            raise ValueError(f"{operator.name} on {inputs[0].dtype.name} needs {parameter.name}{form}")
+        if params.get(parameter.name) is None or parameter.parse(params[parameter.name]) == parameter.default:
+            params.pop(parameter.name, None)
+    return operator.case(dtype, layout, shape, **params)
+
+
+def whole_steps(x: np.ndarray) -> bool:
+    return all(stride % x.itemsize == 0 for stride in x.strides)
+
+
+def is_contiguous(x: np.ndarray) -> bool:
+    return x.flags.c_contiguous
+
+
+def validate_out(out: Any, shape: Shape, dtype: np.dtype) -> None:
+    if not isinstance(out, np.ndarray) or out.shape != shape or out.dtype.newbyteorder("=") != dtype:
+        given = f"{out.dtype} {out.shape}" if isinstance(out, np.ndarray) else type(out).__name__
+        raise ValueError(f"out must be a {dtype} array of shape {shape}, not {given}")
+    if not out.flags.writeable:
+        raise ValueError("out is read-only")
+    reach = out.itemsize
+    for stride, length in sorted(zip(map(abs, out.strides), out.shape, strict=True)):
+        if length > 1 and out.size and stride < reach:
+            raise ValueError(f"out's strides {out.strides} make its elements overlap")
+        reach += stride * (length - 1)
+
+
+def _refuse_overlap(x: np.ndarray, out: np.ndarray) -> None:
+    if np.shares_memory(x, out):
+        raise ValueError("out overlaps an input; give it memory of its own")
+
+
+def apply(pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int, *settings: Any) -> np.ndarray:
+    """Run the problem `pose(*inputs, *settings)`. A call like an earlier one goes straight to the kernel."""
+    if threads != 1:
+        if _pool.acquire(blocking=False):
+            try:
+                return _apply(pose, inputs, out, threads, settings)
+            finally:
+                _pool.release()
+        threads = min(threads, 1)
+    return _apply(pose, inputs, out, threads, settings)
+
+
+def _apply(pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int, settings: tuple) -> np.ndarray:
+    first, last = inputs[0], inputs[-1]
+    try:
+        key: Any = (pose, settings, threads, first.dtype, first.shape, first.strides)
+        if last is not first:
+            key += (last.dtype, last.shape, last.strides)
+        if out is not None:
+            key += (out.dtype, out.shape, out.strides, out.flags.writeable, type(out))
+        entry, rest, out_shape, in_place = _plans.known[key]
+    except KeyError:
+        return _first_time(pose(*inputs, *settings), inputs, out, threads, key)
+    except (TypeError, AttributeError):  # a list among the settings, or an `out` that is no array
+        return _first_time(pose(*inputs, *settings), inputs, out, threads, None)
+    if out is None:
+        out = np.empty(out_shape, first.dtype)
+    elif not (in_place and out is first):
+        for x in inputs:
+            _refuse_overlap(x, out)
+    entry(*inputs, out, *rest)
+    return out
+
+
+def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: Hashable) -> np.ndarray:
+    count = whole_numbers("threads", threads)
+    if len(count) != 1 or count[0] < 1:
+        raise ValueError(f"threads must be 1 or more, not {threads!r}")
+    case = replace(problem.case, threads=count[0])
+    dtype = DTYPES[case.dtype]
+    if out is None:
+        out = np.empty(problem.out_shape, dtype)
+    validate_out(out, problem.out_shape, dtype)
+    for x in inputs:
+        if not (problem.in_place and out is x):
+            _refuse_overlap(x, out)
+    if not out.size:
+        return out
+
+    def addressable(x: np.ndarray, fits: Callable[[np.ndarray], bool]) -> np.ndarray:
+        return x if x.dtype == dtype and whole_steps(x) and fits(x) else np.array(x, dtype, order="C")
+
+    arrays = (*(addressable(x, problem.inputs_fit) for x in inputs), addressable(out, problem.out_fits))
+    tuned = next(kernel for kernel in case.operator.kernels if kernel.name == "tuned")
+    call: Any = tuned.prepare(case, arrays[:-1], arrays[-1])
+    # The entry point skips Numba's dispatch on types, which the key has already settled.
+    entry, rest = call.function.get_overload(call.function.signatures[0]), call.args[len(arrays) :]
+    entry(*arrays, *rest)
+    if arrays[-1] is not out:
+        out[...] = arrays[-1]
+    if key is not None and all(used is given for used, given in zip(arrays, (*inputs, out), strict=True)):
+        if len(_plans.known) >= _MOST_PLANS:
+            _plans.known.clear()
+        _plans.known[key] = entry, rest, problem.out_shape, problem.in_place
+    return out

@@ -1,0 +1,1 @@
+"""Matrix products: `gemm` and `bnnm`, on one micro-kernel."""

@@ -1,0 +1,168 @@
+"""Copy operands into the order, and the words, in which the micro-kernel reads them.
+
+A *line* is a row of A or a column of B. A panel holds a few lines word by word, so that B is read in one sweep:
+
+    B, k x n                 a panel of its first 4 columns, with 2 values to a word
+    a0 b0 c0 d0 e0 ...
+    a1 b1 c1 d1 e1           [a0 a1] [b0 b1] [c0 c1] [d0 d1]  [a2 a3] [b2 b3] [c2 c3] [d2 d3]  ...
+    a2 b2 c2 d2 e2
+    a3 b3 c3 d3 e3           Past the last line and the last k it holds zeros.
+
+8-bit values are shifted into the range of the CPU's dot product. What remains of the zero points is put right
+afterwards, from each line's sum:  sum((a - za) * (b - zb)) = sum(a * b) - zb * sum(a) - za * sum(b) + k * za * zb.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from perflab.operators.formats import is_quantised, widen
+from perflab.operators.products.tile import A_LANE, B_LANE, LANES, multiply_add
+from perflab.simd import (
+    bitcast,
+    convert,
+    keep_first,
+    load,
+    load_first,
+    local,
+    pointer,
+    splat,
+    store,
+    sum_lanes,
+    transpose,
+)
+from perflab.simd.inlining import by_type, inline, separate
+
+GROUP = 4 // np.dtype(A_LANE).itemsize  # 8-bit values to a word
+GROUP_LANES = GROUP * LANES
+BITS = 32 // GROUP
+ONES = sum(1 << BITS * member for member in range(GROUP))
+
+
+class Operand(NamedTuple):
+    """How a matrix lies in memory, in elements. One of the two steps is 1."""
+
+    line_step: int
+    depth_step: int
+    shift: np.int32  # subtracted from each value as it is packed
+    zero: np.int32  # what is left of the zero point after that
+
+
+def operand(lines: np.ndarray, zero_point: int, lane: type) -> Operand:
+    """Describe a matrix given as lines x depth, whose 8-bit values are to become `lane`."""
+    line_step, depth_step = (stride // lines.itemsize for stride in lines.strides)
+    if lines.shape[1] <= 1 and line_step != 1:  # the stride of an axis of one is arbitrary
+        depth_step = 1
+    elif len(lines) == 1 and depth_step != 1:
+        line_step = 1
+    shift = zero_point if GROUP == 2 or lines.dtype.kind == "f" else np.iinfo(lines.dtype).min - np.iinfo(lane).min
+    return Operand(line_step, depth_step, np.int32(shift), np.int32(zero_point - shift))
+
+
+@by_type
+def values_in_word(x: Any) -> Any:
+    count = GROUP if is_quantised(x) else 1
+    return lambda x: count
+
+
+@inline
+def words_for(x: Any, depth: int) -> int:
+    return (depth + values_in_word(x) - 1) // values_in_word(x)
+
+
+@inline
+def _integers_along(x: Any, how: Operand, depth: int) -> Any:
+    values = convert(load_first(x, 0, depth, GROUP_LANES), B_LANE) - how.shift
+    return bitcast(keep_first(values, depth), np.int32)
+
+
+@by_type
+def words_along(x: Any, how: Any, depth: Any) -> Any:
+    """A vector of one line's next words, of which `depth` values exist."""
+    if is_quantised(x):
+        return lambda x, how, depth: _integers_along(x, how, depth)
+    return lambda x, how, depth: widen(load_first(x, 0, depth, LANES))
+
+
+@inline
+def _integers_across(x: Any, how: Operand, lines: int, depth: int) -> Any:
+    words = splat(np.int32(0), LANES)
+    for member in range(GROUP):
+        if member < depth:
+            values = widen(load_first(x, member * how.depth_step, lines, LANES)) - how.shift
+            words |= (values & ((1 << BITS) - 1)) << (BITS * member)
+    return words
+
+
+@by_type
+def words_across(x: Any, how: Any, lines: Any, depth: Any) -> Any:
+    """A vector of the next word of each of `lines` lines."""
+    if is_quantised(x):
+        return lambda x, how, lines, depth: _integers_across(x, how, lines, depth)
+    return lambda x, how, lines, depth: widen(load_first(x, 0, lines, LANES))
+
+
+@separate
+def pack_panel(x: Any, how: Operand, lines: int, depth: int, panel: Any, width: int) -> None:
+    """Fill a panel of `width` words to a row from the `lines` x `depth` values at `x`."""
+    group, words = values_in_word(x), words_for(x, depth)
+    if how.depth_step != 1:
+        for word in range(words):
+            row = pointer(x, word * group * how.depth_step)
+            for line in range(0, lines, LANES):
+                vector = words_across(pointer(row, line), how, lines - line, depth - word * group)
+                store(panel, word * width + line, vector)
+        return
+    # Lines that lie along k are turned, a square of words at a time.
+    square = local(splat(convert(0, panel), LANES), LANES)
+    for line in range(0, lines, LANES):
+        for first in range(0, words, LANES):
+            for each in range(LANES):
+                start = pointer(x, min(line + each, lines - 1) * how.line_step + first * group)
+                square[each] = words_along(start, how, depth - first * group)
+            transpose(square)
+            for each in range(LANES):
+                if first + each < words:
+                    store(panel, (first + each) * width + line, square[each])
+
+
+@inline
+def _add_values(sums: Any, words: Any, is_a: bool) -> Any:
+    zero, ones = splat(convert(0, sums), LANES), splat(convert(ONES, sums), LANES)
+    return sums + (multiply_add(zero, words, ones) if is_a else multiply_add(zero, ones, words))
+
+
+@inline
+def sum_panel(panel: Any, words: int, width: int, is_a: bool, factor: Any, constant: Any, terms: Any) -> None:
+    """`terms[line] = factor * the sum of that line + constant`."""
+    for line in range(0, width, LANES):
+        sums = splat(convert(0, panel), LANES)
+        for word in range(words if factor else 0):
+            sums = _add_values(sums, load(panel, word * width + line, LANES), is_a)
+        store(terms, line, sums * factor + constant)
+
+
+@inline
+def pack_rows(x: Any, how: Operand, rows: int, depth: int, strip: Any, pitch: int, factor: Any, terms: Any) -> None:
+    """Convert rows of A that already lie along k, and note `factor` times the sum of each."""
+    step = values_in_word(x) * LANES
+    for row in range(rows):
+        source, target = pointer(x, row * how.line_step), pointer(strip, row * pitch)
+        sums = splat(convert(0, strip), LANES)
+        whole = depth // step
+        for each in range(whole):
+            words = words_along(pointer(source, each * step), how, step)
+            store(target, each * LANES, words)
+            sums = _add_values(sums, words, True) if needs_sums(x) else sums
+        if depth % step:
+            words = words_along(pointer(source, whole * step), how, depth % step)
+            store(target, whole * LANES, words)
+            sums = _add_values(sums, words, True) if needs_sums(x) else sums
+        if needs_sums(x):
+            terms[row] = sum_lanes(sums) * factor
+
+
+@inline
+def needs_sums(x: Any) -> bool:
+    """16-bit lanes have room to take off the whole zero point; 8-bit lanes have not."""
+    return values_in_word(x) == 4
