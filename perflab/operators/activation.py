@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from perflab import peers
 from perflab.model import DTYPES, QUANTISED, Arrays, Call, Case, Cost, Kernel, Operator, Shape
 from perflab.operators import arrays, parameters
 from perflab.operators.formats import is_half
@@ -124,6 +125,7 @@ RELU = Operator(
             lambda case, inputs, out: _call(tuned, case, inputs, out, team_for(case, out.nbytes, THREAD_BYTES)),
             sources=(tuned_part, in_steps, rectify),
         ),
+        *peers.RELU,
     ],
     dtypes=tuple(DTYPES),
     shape=(100_000,),

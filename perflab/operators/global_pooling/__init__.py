@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from perflab import peers
 from perflab.model import DTYPES, QUANTISED, Arrays, Case, Cost, Operator, Shape, choose
 from perflab.operators import arrays, parameters
 from perflab.operators.global_pooling.kernels import KERNELS
@@ -82,7 +83,7 @@ GLOBAL_AVERAGE_POOL = Operator(
     reference,
     _inputs,
     _cost,
-    kernels=[*KERNELS],
+    kernels=[*KERNELS, *peers.GLOBAL_AVERAGE_POOL],
     dtypes=tuple(DTYPES),
     layouts=LAYOUTS,
     axes=("N", "H", "W", "C"),

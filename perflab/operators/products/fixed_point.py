@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from perflab import peers
+from perflab.operators.products.general import GEMM
 from perflab.model import Arrays, Case, Operator, Shape
 from perflab.operators import arrays, parameters
 from perflab.operators.problems import random_array
@@ -56,7 +58,7 @@ BNNM = Operator(
     reference,
     _inputs,
     shapes.cost,
-    kernels=[*ladder(_factors)],
+    kernels=[*ladder(_factors), *peers.bnnm(GEMM)],
     dtypes=("qu8",),
     layouts=("nt",),
     axes=shapes.AXES,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from perflab import peers
 from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape
 from perflab.operators import arrays, parameters
 from perflab.operators.formats import encoding
@@ -82,7 +83,7 @@ GEMM = Operator(
     reference,
     _inputs,
     shapes.cost,
-    kernels=[*ladder(_factors, between=float_rungs(_factors))],
+    kernels=[*ladder(_factors, between=float_rungs(_factors)), *peers.GEMM],
     dtypes=tuple(DTYPES),
     layouts=("nn", "nt", "tn", "tt"),
     axes=shapes.AXES,

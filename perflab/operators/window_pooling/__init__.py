@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from perflab.model import DTYPES, Arrays, Case, Cost, Operator, Shape, choose
+from perflab import peers
+from perflab.model import DTYPES, Arrays, Case, Cost, Kernel, Operator, Shape, choose
 from perflab.operators import arrays, parameters
 from perflab.operators.problems import image_pieces, in_layout_order, logical_shape, random_array
 from perflab.operators.window_pooling.kernels import ladder
@@ -92,7 +93,7 @@ def _grid(dtype: str, layout: str) -> Iterator[tuple[Shape, dict[str, Any]]]:
         yield from ((shape, params) for params in settings)
 
 
-def _operator(name: str, reference: Callable[..., np.ndarray], kind: type, dtypes: tuple[str, ...]) -> Operator:
+def _operator(name: str, reference: Callable[..., np.ndarray], kind: type, dtypes: tuple[str, ...], others: tuple[Kernel, ...]) -> Operator:
     def magnitude(x: np.ndarray, layout: str, window: Pair, stride: Pair, dilation: Pair, padding: Pair) -> np.ndarray:
         return reference(np.abs(x), layout, window, stride, dilation, padding)
 
@@ -101,7 +102,7 @@ def _operator(name: str, reference: Callable[..., np.ndarray], kind: type, dtype
         reference,
         inputs=lambda case, rng: (random_array(case, rng, in_layout_order(case.shape, case.layout), (-1, 1)),),
         cost=_cost,
-        kernels=[*ladder(kind)],
+        kernels=[*ladder(kind), *others],
         dtypes=dtypes,
         layouts=LAYOUTS,
         axes=("N", "H", "W", "C"),
@@ -122,9 +123,9 @@ def _operator(name: str, reference: Callable[..., np.ndarray], kind: type, dtype
     )
 
 
-SUM_POOL = _operator("sum_pool", partial(pooled, np.add), Sum, parameters.FLOATS)
-AVERAGE_POOL = _operator("average_pool", averaged, Average, parameters.FLOATS)
-MAX_POOL = _operator("max_pool", partial(pooled, np.maximum), Maximum, tuple(DTYPES))
+AVERAGE_POOL = _operator("average_pool", averaged, Average, parameters.FLOATS, peers.AVERAGE_POOL)
+SUM_POOL = _operator("sum_pool", partial(pooled, np.add), Sum, parameters.FLOATS, peers.sum_pool(AVERAGE_POOL))
+MAX_POOL = _operator("max_pool", partial(pooled, np.maximum), Maximum, tuple(DTYPES), peers.MAX_POOL)
 
 
 def _array_function(operator: Operator, summary: str) -> Callable[..., np.ndarray]:
