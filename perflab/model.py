@@ -145,6 +145,7 @@ class Call:
     fetch: Callable[[], np.ndarray] | None = None  # untimed: the result, for a library that owns its buffers
     empty: Callable[[], Any] | None = None  # the same call on the smallest problem
     stand_in: StandIn | None = None
+    reset: Callable[[], Any] | None = None  # untimed, after each call: restores arguments that the call changes
 
     def __call__(self) -> Any:
         return self.function(*self.args)

@@ -24,6 +24,8 @@ def is_users(filename: str) -> bool:
 
 
 def explain(error: BaseException) -> str:
+    if "explanation" in vars(error):  # made by the worker
+        return vars(error)["explanation"]
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
     if isinstance(error, NumbaError):
         # Numba lists the innermost place first.

@@ -110,10 +110,12 @@ def serve() -> None:
             except Stopped:
                 reply("end")
             except Exception as error:
+                explanation = errors.explain(error)  # here, because the traceback stays behind
                 try:
                     pickle.loads(pickle.dumps(error))
                 except Exception:
-                    error = RuntimeError(errors.explain(error))
+                    error = RuntimeError(explanation)
+                vars(error)["explanation"] = explanation
                 error.add_note(f"In the worker:\n{traceback.format_exc(limit=-4)}")
                 reply("error", error)
             else:

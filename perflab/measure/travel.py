@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -125,7 +126,9 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, CPUDispatcher | _Intrinsic):
             return _by_name(value) or self._numba_by_value(value)
         if isinstance(value, CodeType) and is_users(value.co_filename):
+            # cloudpickle would drop the file's name. Marshal's version 2 gives equal bytes for equal code.
             self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value, 2),)
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented and (overloads := _overloads(value)):
             make, arguments, state, _, _, set_state = reduced

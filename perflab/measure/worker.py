@@ -185,7 +185,7 @@ def stream(
     try:
         if isolate:
             request = travel.dumps((function, arguments))
-            worker = start()
+            worker = _ready()
             try:
                 yield from worker.perform(request, timeout, stopped)
             finally:
@@ -201,16 +201,23 @@ def stream(
         _turn.release()
 
 
-def start() -> _Worker:
-    """The worker, started now if need be. It boots while the caller goes on."""
+def _ready() -> _Worker:
     global _worker
-    with _turn:
-        files = travel.user_files()
-        if _worker is None or not _worker.is_current(files):
-            shut_down()
-            _worker = _Worker()
-            _worker.files = files
-        return _worker
+    files = travel.user_files()
+    if _worker is None or not _worker.is_current(files):
+        shut_down()
+        _worker = _Worker()
+        _worker.files = files
+    return _worker
+
+
+def start_if_idle() -> None:
+    """Let the worker boot while the caller goes on."""
+    if _turn.acquire(blocking=False):
+        try:
+            _ready()
+        finally:
+            _turn.release()
 
 
 @atexit.register

@@ -1,0 +1,79 @@
+"""Other libraries in this process: their thread pools, their versions and their BLAS."""
+
+import platform
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from importlib import metadata
+from pathlib import Path
+from time import monotonic, process_time, sleep, thread_time
+
+import numba
+from threadpoolctl import ThreadpoolController
+
+LONGEST_SPIN_SECONDS = 0.25
+TICK_SECONDS = 0.016  # how stale another thread's CPU time may be
+
+
+@lru_cache(maxsize=1)
+def _pools(_module_count: int) -> ThreadpoolController:
+    """The search takes milliseconds, so it is repeated only after an import."""
+    return ThreadpoolController()
+
+
+@contextmanager
+def thread_count(threads: int) -> Iterator[None]:
+    """Hold BLAS, OpenMP and `prange` to so many threads."""
+    before = numba.get_num_threads()
+    with _pools(len(sys.modules)).limit(limits=threads):
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        try:
+            yield
+        finally:
+            numba.set_num_threads(before)
+
+
+def wait_for_idle_pools() -> None:
+    """A pool spins for a while after its work, on cores that the next kernel needs."""
+    deadline = monotonic() + LONGEST_SPIN_SECONDS
+    while _another_thread_runs() and monotonic() < deadline:
+        sleep(0)
+
+
+def _another_thread_runs() -> bool:
+    if sys.platform != "linux":
+        before = process_time() - thread_time()
+        sleep(TICK_SECONDS)
+        return process_time() - thread_time() - before > TICK_SECONDS / 4
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # it has just ended
+            if int(task.name) != threading.get_native_id() and b") R " in (task / "stat").read_bytes():
+                return True
+    return False
+
+
+def versions(modules: Iterable[str]) -> dict[str, str]:
+    """Of Python, perflab, its compilers, and those of `modules` that have been imported."""
+    found = {"python": platform.python_version(), "perflab": _own_version()}
+    for name in ("numpy", "numba", "llvmlite", *(module.partition(".")[0] for module in modules)):
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            found[name] = str(version)
+    return found
+
+
+@lru_cache
+def _own_version() -> str:
+    try:
+        return metadata.version("perflab")
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def blas() -> str:
+    """NumPy's BLAS and the kernel that it chose for this CPU, as in "openblas 0.3.31 SkylakeX"."""
+    for pool in _pools(len(sys.modules)).select(user_api="blas").info():
+        if not {"scipy", "scipy.libs"} & set(Path(pool["filepath"]).parts):  # SciPy's wheels bring their own
+            return " ".join(filter(None, (pool["internal_api"], pool["version"], pool.get("architecture"))))
+    return sys.modules["numpy"].show_config("dicts")["Build Dependencies"]["blas"]["name"]

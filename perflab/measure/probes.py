@@ -1,0 +1,175 @@
+"""The smallest loops that saturate one resource each, and the measuring of the machine with them."""
+
+from collections.abc import Callable
+from functools import cache
+from math import ceil
+from time import perf_counter, thread_time
+from typing import Any
+
+import numpy as np
+
+from perflab import simd
+from perflab.measure import libraries, processor
+from perflab.measure.buffers import PAGE, aligned
+from perflab.measure.stopwatch import Stopwatch
+from perflab.measure.task import doing
+from perflab.simd.compiled import specialise
+
+LANES = simd.lanes(np.int32)
+STEP = 4 * LANES
+CHAINS = 16 if simd.REGISTERS > 16 else 12  # independent sums: at least the latency times the number of pipes
+DOT_A, DOT_B = simd.DOT_TYPES
+DOT_LANES = simd.lanes(DOT_A)
+READ, WRITE, COPY, STREAM_WRITE, STREAM_COPY = range(5)
+SAMPLE_SECONDS = 150e-6
+SWEEPS = 3  # over all sizes, so that one disturbance cannot spoil every sample of a size
+LARGEST_BYTES = 1 << 29
+
+
+@simd.inline
+def _move_part(kind: int, data: Any, passes: int, sink: Any, part: int, parts: int) -> None:
+    start, stop = simd.share(data.size, PAGE // 2, part, parts)
+    half = (stop - start) // 2
+    total = simd.splat(np.int32(0), STEP)
+    for turn in range(passes):
+        at = simd.pointer(data, start + sink[0])  # sink[0] is 0, but LLVM must assume that each pass is different
+        value = simd.splat(np.int32(turn + 1), STEP)
+        if kind == READ:
+            for i in range(0, 2 * half, STEP):
+                total += simd.load(at, i, STEP)
+        elif kind == WRITE:
+            for i in range(0, 2 * half, STEP):
+                simd.store(at, i, value)
+        elif kind == COPY:
+            for i in range(0, half, STEP):
+                simd.store(at, half + i, simd.load(at, i, STEP) + value)  # the sum keeps it from becoming memcpy
+        elif kind == STREAM_WRITE:
+            for i in range(0, 2 * half, STEP):
+                simd.stream(at, i, value)
+        else:
+            for i in range(0, half, STEP):
+                simd.stream(at, half + i, simd.load(at, i, STEP))
+    simd.fence()
+    sink[32] = simd.sum_lanes(total)
+
+
+def _move(team: Any, kind: int, data: Any, passes: int, sink: Any) -> None:
+    simd.spread(_move_part, team, (kind, data, passes, sink))
+
+
+@simd.inline
+def _multiply_part(integers: bool, steps: int, data: Any, part: int, parts: int) -> None:
+    whole = simd.load(data, 0, LANES)
+    if integers:
+        sums = simd.local(whole, CHAINS)
+        b = simd.bitcast(whole, DOT_B)
+        for chain in range(CHAINS):
+            sums[chain] = simd.load(data, chain, LANES)
+        for _ in range(steps):
+            for chain in range(CHAINS):
+                sums[chain] = simd.dot(sums[chain], simd.bitcast(sums[chain], DOT_A), b)
+        for chain in range(CHAINS):
+            whole += sums[chain]
+    else:
+        x = simd.bitcast(whole, np.float32)
+        floats = simd.local(x, CHAINS)
+        for chain in range(CHAINS):
+            floats[chain] = simd.bitcast(simd.load(data, chain, LANES), np.float32)
+        for _ in range(steps):
+            for chain in range(CHAINS):
+                floats[chain] = simd.fma(floats[chain], x, x)
+        for chain in range(CHAINS):
+            whole += simd.bitcast(floats[chain], np.int32)
+    data[-1] = simd.sum_lanes(whole)
+
+
+def _multiply(team: Any, integers: bool, steps: int, data: Any) -> None:
+    simd.spread(_multiply_part, team, (integers, steps, data))
+
+
+def _count_cycles(steps: int, data: Any) -> None:
+    """Each step is two instructions that wait for each other and take one cycle on any CPU."""
+    x, a, b = data[0], data[1], data[2]
+    for _ in range(steps):
+        x = (x ^ a) + b
+    data[0] = x
+
+
+def _ones(size: int) -> np.ndarray:
+    data = aligned(size).view(np.int32)
+    data[:] = 1
+    return data
+
+
+def _mover(threads: int, kind: int, data: np.ndarray, passes: int) -> Stopwatch:
+    return Stopwatch(specialise(_move, simd.team(threads), kind, data, passes, np.zeros(64, np.int32)))
+
+
+def evictor(threads: int) -> Callable[[], Any]:
+    """A call after which the caches of so many threads hold nothing else."""
+    return _mover(threads, READ, _ones(ceil(processor.beyond_caches(threads) / PAGE / 2) * 2 * PAGE), 1).call
+
+
+def _best(watch: Stopwatch, samples: int) -> float:
+    doing("measuring the machine")
+    return min(watch(1) for _ in range(samples))
+
+
+def clock_hz() -> float:
+    steps = 200_000
+    return 2 * steps / _best(Stopwatch(specialise(_count_cycles, steps, np.arange(3))), 30)
+
+
+def peak(arithmetic: str, threads: int) -> float:
+    """Operations a second, a multiply-add counting as two."""
+    steps, team = 50_000, simd.team(threads)
+    data = aligned(PAGE).view(np.int32)
+    data[:] = 0
+    seconds = _best(Stopwatch(specialise(_multiply, team, arithmetic == "int8", steps, data)), 20)
+    return 2 * (DOT_LANES if arithmetic == "int8" else LANES) * CHAINS * steps * team.size / seconds
+
+
+@cache
+def working_sets(threads: int) -> list[int]:
+    """Doubling sizes, with each cache's own size and a point on either side of it, where bandwidth falls."""
+    *inner, last = processor.caches().values()
+    largest = min(LARGEST_BYTES, 3 * processor.beyond_caches(threads))
+    edges = [size * threads for size in inner] + [last]
+    sizes = [edge * quarters // 4 for edge in edges for quarters in (3, 4, 6)]
+    sizes += [4 * PAGE * threads << doublings for doublings in range(20)]
+    unit = 2 * PAGE * threads
+    kept = {size // unit * unit for size in sizes if unit <= size <= largest / 3}
+    return sorted({*kept, largest // unit * unit})
+
+
+def bandwidths(threads: int, data: np.ndarray) -> dict[str, list[float]]:
+    """Bytes a second at each of `working_sets`, by the better of ordinary and streaming stores."""
+    sizes, last_cache = working_sets(threads), max(processor.caches().values())
+    rates = {kind: [0.0] * len(sizes) for kind in ("read", "write", "copy")}
+    for _ in range(SWEEPS):
+        for index, size in enumerate(sizes):
+            kinds = [("read", READ), ("write", WRITE), ("copy", COPY)]
+            kinds += [("write", STREAM_WRITE), ("copy", STREAM_COPY)] if size > last_cache / 4 else []
+            passes = ceil(SAMPLE_SECONDS * 200e9 * threads / size) if size < last_cache / 4 else 1
+            for name, kind in kinds:
+                samples = 4 if size <= last_cache else 2 if size < sizes[-1] else 1
+                seconds = _best(_mover(threads, kind, data[: size // 4], passes), samples)
+                rates[name][index] = max(rates[name][index], size * passes / seconds)
+    # What a large working set reaches, a smaller one can.
+    return {name: np.maximum.accumulate(each[::-1])[::-1].tolist() for name, each in rates.items()}
+
+
+def measure() -> tuple[float, list[dict[str, Any]], bool]:
+    """The clock; the ceilings on one thread and on all; and whether other work was competing for the CPU."""
+    ceilings, busy = [], False
+    with libraries.thread_count(processor.cores()):
+        everyone = simd.team(processor.cores()).size
+        data = _ones(max(working_sets(everyone)[-1], working_sets(1)[-1]))
+        for threads in sorted({1, everyone}):
+            peaks = {arithmetic: peak(arithmetic, threads) for arithmetic in ("f32", "int8")}
+            started, used = perf_counter(), thread_time()
+            rates = bandwidths(threads, data)
+            busy |= thread_time() - used < 0.8 * (perf_counter() - started)
+            peaks = {arithmetic: max(rate, peak(arithmetic, threads)) for arithmetic, rate in peaks.items()}
+            ceilings.append({"threads": threads, "working_sets": working_sets(threads), **rates, **peaks})
+    return clock_hz(), ceilings, busy

@@ -1,0 +1,114 @@
+"""Turn a workload and its conditions into the groups of cases that are timed together. Bad input stops here."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import count, product
+from math import prod
+from typing import Any
+
+from perflab.cases import Workload
+from perflab.cases.limits import MAX_CASES, refuse_above
+from perflab.cases.sweeps import CASE_FIELDS
+from perflab.measure import memory, processor
+from perflab.measure.row import Row
+from perflab.model import Case, Kernel
+from perflab.runner.selection import choose_for_each
+
+
+@dataclass(frozen=True)
+class Group:
+    """One case, or the layers of a network's pass."""
+
+    cases: list[Case]
+    kernels: list[Kernel]
+    points: list[int]
+    useful_ops: list[int | None]
+    network: str
+
+    @property
+    def working_set(self) -> int:
+        return sum(case.cost.working_set_bytes for case in self.cases)
+
+    def __str__(self) -> str:
+        first = self.cases[0]
+        return f"{self.network} {first.operator.name} {first.dtype}" if self.network else str(first)
+
+    def blank_rows(self, kernel: Kernel) -> list[Row]:
+        return [
+            Row(
+                point, case.name or str(case), case.operator.name, case.dtype, case.layout, case.shape,
+                dict(case.params), kernel.name, axes=case.operator.axes, count=case.count, threads=case.threads,
+                cache=case.cache, misalign=case.misalign, network=self.network, peer=kernel.peer,
+                working_set_bytes=case.cost.working_set_bytes, bytes=case.cost.bytes_read + case.cost.bytes_written,
+                items=case.cost.items, ops=case.cost.ops, useful_ops=case.cost.ops if useful is None else useful,
+            )
+            for point, case, useful in zip(self.points, self.cases, self.useful_ops, strict=True)
+        ]  # fmt: skip
+
+
+def plan(workload: Workload, kernels: Any, conditions: Mapping[str, Any], pattern: str | None) -> list[Group]:
+    wanted = _matching(workload, pattern)
+    operators = list(dict.fromkeys(workload.cases[index].operator for index in sorted(wanted)))
+    chosen = choose_for_each(operators, kernels, workload.kernels)
+    swept = {name: _values(name, value) for name, value in conditions.items() if value is not None}
+    refuse_above(MAX_CASES, len(wanted) * prod(map(len, swept.values())), "cases")
+    groups, points = [], count()
+    for indices in _passes(workload, wanted, swept):
+        for values in product(*swept.values()):
+            changes = dict(zip(swept, values, strict=True))
+            cases = [replace(workload.cases[i], **changes) if changes else workload.cases[i] for i in indices]
+            useful_ops = [workload.useful_ops.get(index) for index in indices]
+            network = workload.name if workload.network else ""
+            groups.append(Group(cases, chosen[cases[0].operator], [next(points) for _ in cases], useful_ops, network))
+    _refuse_if_too_large(max(groups, key=bytes_needed))
+    return groups
+
+
+def _matching(workload: Workload, pattern: str | None) -> set[int]:
+    if not workload.cases:
+        raise ValueError("there are no cases to run")
+    if not pattern:
+        return set(range(len(workload.cases)))
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise ValueError(f"the filter {pattern!r} is not a regular expression: {error}") from None
+    found = {index for index, case in enumerate(workload.cases) if search(case.name) or search(str(case))}
+    if not found:
+        raise ValueError(f"the filter {pattern!r} matches no case; they read like {str(workload.cases[0])!r}")
+    return found
+
+
+def _values(name: str, value: Any) -> list[Any]:
+    values = list(value) if hasattr(value, "__iter__") and not isinstance(value, str) else [value]
+    if not values:
+        raise ValueError(f"`{name}` is an empty list, which leaves no cases")
+    return list(dict.fromkeys(map(CASE_FIELDS[name], values)))
+
+
+def _passes(workload: Workload, wanted: set[int], swept: Mapping[str, Any]) -> Iterator[list[int]]:
+    """The workload's passes, less those that differ from an earlier one only in a condition that is overridden."""
+    seen: dict[Any, Any] = {}
+    for indices in workload.passes():
+        if indices := [index for index in indices if index in wanted]:
+            cases = [workload.cases[index] for index in indices]
+            own = [getattr(cases[0], name) for name in swept]
+            key = swept and tuple(replace(case, **dict.fromkeys(swept)) for case in cases)  # type: ignore[arg-type]
+            if not swept or seen.setdefault(key, own) == own:
+                yield indices
+
+
+def bytes_needed(group: Group) -> int:
+    """The buffers; the copies that checking makes of one case's; and each peer's own, which it may keep."""
+    largest = max(case.cost.working_set_bytes for case in group.cases)
+    filler = processor.beyond_caches(group.cases[0].threads) if group.cases[0].cache == "cold" else 0
+    return group.working_set * (1 + sum(kernel.peer for kernel in group.kernels)) + largest + filler
+
+
+def _refuse_if_too_large(group: Group) -> None:
+    if (needed := bytes_needed(group)) > (free := memory.free_bytes()):
+        raise ValueError(
+            f"{group} needs about {memory.gigabytes(needed)} of memory, with copies for checking and for peers, "
+            f"and {memory.gigabytes(free)} is free"
+        )

@@ -1,0 +1,222 @@
+"""`run`: check and time kernels on cases, one group after another, whatever happens to the worker."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+from importlib import import_module
+from math import inf
+from numbers import Integral, Real
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from perflab.cases import workload
+from perflab.measure import foresight, limits, travel, trial, worker
+from perflab.measure.errors import explain
+from perflab.measure.row import Row
+from perflab.model import Kernel
+from perflab.runner.planning import Group, plan
+from perflab.runner.progress import Progress, Reporter
+from perflab.runner.selection import is_installed
+
+if TYPE_CHECKING:
+    from perflab.results import Results
+
+_running = threading.Event()
+
+
+def run(
+    cases: Any,
+    kernels: Any = None,
+    *,
+    threads: Any = None,
+    cache: Any = None,
+    misalign: Any = None,
+    seed: int = 0,
+    filter: str | None = None,
+    isolate: bool = True,
+    timeout: float | None = 30.0,
+    budget: float = 0.03,
+    progress: bool = True,
+    on_event: Callable[[Row | Progress], Any] | None = None,
+    stop: threading.Event | None = None,
+) -> Results:
+    """Check each kernel on each case, then time those that pass. A kernel's failure is a row, never an exception.
+
+    cases: from `sweep`; or a workload's name, a path or a DataFrame.
+    kernels: names, functions, Kernels or "file.py:function", in a list or a dict by label.
+    threads, cache ("hot" or "cold"), misalign (bytes): one value or a list to sweep; None keeps each case's own.
+    filter: a regular expression; only cases whose name or description holds a match are run.
+    isolate: False runs kernels in this process, where a crash is fatal and `timeout` cannot end a call.
+    timeout: seconds after which a call is given up. One that is expected to need a tenth of this is skipped.
+    budget: roughly the most seconds to spend on timing one quick kernel on one case.
+    on_event: gets each `Row` as it is finished, and `Progress`.
+    stop: set it, or press Ctrl-C, to end the run at once with the rows so far.
+    """
+    started = monotonic()
+    for name, seconds in {"timeout": inf if timeout is None else timeout, "budget": budget}.items():
+        if not isinstance(seconds, Real) or not seconds > 0 or (name == "budget" and seconds == inf):
+            raise ValueError(f"{name} must be a positive number of seconds, not {seconds!r}")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    if isolate:
+        worker.start_if_idle()
+    source = workload(cases, seed=seed)
+    groups = plan(source, kernels, {"threads": threads, "cache": cache, "misalign": misalign}, filter)
+    if isolate:
+        for kernel in {id(kernel): kernel for group in groups for kernel in group.kernels}.values():
+            travel.dumps(kernel, f"the kernel {kernel.name}")
+
+    reporter = Reporter(sum(len(group.cases) * len(group.kernels) for group in groups), progress, on_event)
+    session = _Session(trial.Settings(int(seed), budget, (timeout or inf) / 10), reporter, isolate, timeout, stop)
+    stopped = False
+    _running.set()
+    try:
+        with closing(reporter):
+            for group in groups:
+                session.measure(group)
+    except (worker.Stopped, KeyboardInterrupt):
+        stopped = True
+    finally:
+        _running.clear()
+    context = {
+        "workload": source.name,
+        "description": source.description,
+        "machine": session.machine.to_dict(),
+        "versions": session.versions,
+        "blas": session.blas,
+        "seed": int(seed),
+        "date": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "stopped": stopped,
+        "left_out": list(source.left_out),
+        "seconds": monotonic() - started,
+    }
+    from perflab.results import Results  # here, because the worker has no use for pandas
+
+    return Results(session.rows, context)
+
+
+class _Session:
+    def __init__(
+        self,
+        settings: trial.Settings,
+        reporter: Reporter,
+        isolate: bool,
+        timeout: float | None,
+        stop: threading.Event | None,
+    ) -> None:
+        self.settings, self.reporter, self.isolate, self.timeout, self.stop = settings, reporter, isolate, timeout, stop
+        self.machine = limits.remembered()
+        self.rows: list[Row] = []
+        self.versions: dict[str, str] = {}
+        self.blas = ""
+        self.slow: dict[tuple[Any, ...], tuple[int, Row]] = {}  # each kernel's latest slow row, and that row's work
+
+    def measure(self, group: Group) -> None:
+        by_kernel = [group.blank_rows(kernel) for kernel in group.kernels]
+        for kernel, rows in zip(group.kernels, by_kernel, strict=True):
+            self.skip_if_known_slow(group, kernel, rows[0])
+        while waiting := [index for index, rows in enumerate(by_kernel) if rows[0].status == "ok"]:
+            if finished := self.attempt(group, [group.kernels[i] for i in waiting], [by_kernel[i] for i in waiting]):
+                for index, rows in zip(waiting, finished.rows, strict=True):
+                    by_kernel[index] = rows
+                self.versions.update(finished.versions)
+                self.blas = finished.blas
+                break
+        for kernel, (row, *_) in zip(group.kernels, by_kernel, strict=True):
+            if row.status == "timeout" or row.seconds > foresight.TELLING_SECONDS:
+                self.slow[_series(group, kernel)] = (foresight.work(group.cases[0]), row)
+        self.set_limits(group, by_kernel)
+        rows = [row for layer in zip(*by_kernel, strict=True) for row in layer]
+        self.rows += rows
+        self.reporter.deliver(rows)
+        if not self.machine.ceilings:  # only now, so that the very first point does not wait for it
+            self.reporter.say("measuring this machine's limits, once")
+            self.machine = limits.machine(isolate=self.isolate, stop=self.stop)
+            self.set_limits(group, by_kernel)
+
+    def attempt(self, group: Group, kernels: list[Kernel], rows: list[list[Row]]) -> trial.Finished | None:
+        """The finished rows; or None, with the rows of whatever was to blame marked as failed."""
+        task = (trial.conduct, group.cases, kernels, rows, self.settings)
+        finished = None
+        with closing(worker.stream(*task, isolate=self.isolate, timeout=self.timeout, stop=self.stop)) as events:
+            while True:
+                try:
+                    event = next(events)
+                except StopIteration:
+                    return finished
+                except travel.CannotTravel:
+                    raise
+                except Exception as error:
+                    _blame(error, rows)
+                    return None
+                if isinstance(event, str):
+                    self.reporter.say(f"{event}: {group}")
+                else:
+                    finished = event
+
+    def skip_if_known_slow(self, group: Group, kernel: Kernel, row: Row) -> None:
+        if group.network or _series(group, kernel) not in self.slow:
+            return
+        work, earlier = self.slow[_series(group, kernel)]
+        growth = foresight.work(group.cases[0]) / max(work, 1)
+        if earlier.status == "timeout" and growth >= 1:
+            row.status, row.message = "skipped", f"it timed out on {earlier.name}, which is no larger"
+        elif earlier.seconds * growth > self.settings.longest:
+            row.status, row.message = "skipped", foresight.too_long(earlier.seconds * growth, self.settings.longest)
+
+    def set_limits(self, group: Group, by_kernel: list[list[Row]]) -> None:
+        whole = inf if group.cases[0].cache == "cold" else group.working_set
+        for rows in by_kernel:
+            for row, case in zip(rows, group.cases, strict=True):
+                repeats_itself = group.network and case.count > 1
+                self.machine.set_limit(row, case.cost, case.cost.working_set_bytes if repeats_itself else whole)
+
+
+def _series(group: Group, kernel: Kernel) -> tuple[Any, ...]:
+    case = group.cases[0]
+    return case.operator, case.dtype, case.layout, case.threads, kernel.name
+
+
+def _blame(error: Exception, rows: list[list[Row]]) -> None:
+    if isinstance(error, worker.Died) and (found := trial.culprit(error.label)):
+        kernel, layer = found
+        for row in rows[kernel]:
+            row.status, row.message = "skipped", f"it failed on {rows[kernel][layer].name}"
+        rows[kernel][layer].status, rows[kernel][layer].message = error.status, str(error)
+        return
+    if isinstance(error, worker.Died):
+        status, message = error.status, f"{error.label or 'starting the worker'}: {error}"
+    else:
+        status = "crashed" if isinstance(error, MemoryError) else "error"
+        message = f"setting up the case: {explain(error)}"
+    for row in (row for each in rows for row in each):
+        row.status, row.message = status, message
+
+
+def warm_up() -> None:
+    """Start the worker, and have it load the peers and measure the machine until a run needs it. Does not wait."""
+    threading.Thread(target=_warm_up, daemon=True, name="perflab warm-up").start()
+
+
+def _warm_up() -> None:
+    from perflab.operators import OPERATORS
+
+    kernels = (kernel for operator in OPERATORS.values() for kernel in operator.kernels)
+    peers = dict.fromkeys(each.requires for each in kernels if each.requires and each.default and is_installed(each))
+    with suppress(Exception):  # a run meets the same trouble, and has somewhere to report it
+        for module in ("perflab.operators", *peers):
+            if not _running.is_set():
+                list(worker.stream(_load, module))
+        if not _running.is_set():
+            limits.machine()
+
+
+def _load(module: str) -> Iterator[None]:
+    from numba.core.registry import cpu_target
+
+    import_module(module)
+    cpu_target.target_context.refresh()  # Numba's own imports, which it puts off until the first compilation
+    yield
