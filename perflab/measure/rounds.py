@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from math import ceil
 
 from perflab.measure.statistics import interval
@@ -63,48 +64,49 @@ class Entrant:
         return interval(totals, self.allocations).spread <= PRECISION
 
 
-def order(count: int, round_number: int) -> list[int]:
+def order(entrants: int, round_number: int) -> list[int]:
     """Each order is followed by its reverse, then moved along by one: a steady drift favours nobody."""
-    turned = [(place + round_number // 2) % count for place in range(count)]
+    turned = [(place + round_number // 2) % entrants for place in range(entrants)]
     return turned[::-1] if round_number % 2 else turned
 
 
 def compete(
     entrants: Sequence[Entrant],
     turn: Callable[[Entrant], list[float] | None],
-    reallocate: Callable[[Sequence[Entrant]], bool],
+    reallocate: Callable[[Sequence[Entrant]], None],
     clock: Callable[[], float],
     budget: float,
     layers: int = 1,
 ) -> None:
     """Fill in the entrants' samples, in blocks of rounds.
 
-    `turn` takes one sample, or None if the kernel failed. `reallocate` may move all to fresh buffers between blocks,
-    and says whether it did. `budget` is in seconds for each entrant. A slow one leaves early, so that its samples
+    `turn` takes one sample, or None if the kernel failed. `reallocate` may move all to fresh buffers between blocks.
+    `budget` is in seconds for each entrant. A slow one leaves early, so that its samples
     pair with the first of the others'.
     """
     allowance = budget * min(layers, 2 * SLOW_BUDGETS)
     too_slow = max(allowance, SLOW_BUDGETS * budget)
-    active, rounds, allocation, block_rounds = list(entrants), 0, 0, FEWEST_ROUNDS_IN_BLOCK
-    for block in range(1, MOST_BLOCKS + 1):
+    active, rounds, block_rounds = list(entrants), 0, FEWEST_ROUNDS_IN_BLOCK
+    for block in count(1):
         for _ in range(block_rounds):
             for entrant in (active[index] for index in order(len(active), rounds)):
                 started = clock()
                 if (sample := turn(entrant)) is not None:
                     entrant.samples.append(sample)
-                    entrant.allocations.append(allocation)
+                    entrant.allocations.append(block - 1)
                 entrant.spent += clock() - started
             rounds += 1
             active = [each for each in active if not each.failed and (rounds < FEWEST_ROUNDS or each.spent < too_slow)]
             if not active:
                 return
         spent = sum(each.spent for each in active) / len(active)
-        if block >= FEWEST_BLOCKS and (spent >= allowance or all(each.is_precise() for each in active)):
+        finished = spent >= allowance or block == MOST_BLOCKS
+        if block >= FEWEST_BLOCKS and (finished or all(each.is_precise() for each in active)):
             return
         if block == 1:
             block_rounds = max(block_rounds, 2 * round(rounds * allowance / spent / MOST_BLOCKS / 2))
         started = clock()
-        allocation += block < MOST_BLOCKS and reallocate(active)
+        reallocate(active)
         share = (clock() - started) / len(active)
         for entrant in active:
             entrant.spent += share

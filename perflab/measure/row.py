@@ -39,7 +39,7 @@ class Row:
     max_error: float = nan
     # The time of one call. `samples[i]` is from round i, for every row of the point (or of the network's pass).
     samples: list[float] = field(default_factory=list)
-    allocations: list[int] = field(default_factory=list)  # which set of buffers each round ran on
+    allocations: list[int] = field(default_factory=list)  # each round's block; small cases get new buffers for each
     calls_per_sample: int = 0
     seconds: float = nan
     seconds_low: float = nan

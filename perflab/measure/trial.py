@@ -189,14 +189,13 @@ class _Trial:
         calls = (self.kernels[index].prepare(self.cases[layer], *buffers[layer]) for layer in self.watches[index])
         return [Stopwatch(call) for call in calls]
 
-    def reallocate(self, entrants: Sequence[Entrant]) -> bool:
+    def reallocate(self, entrants: Sequence[Entrant]) -> None:
         if self.cases[0].cache == "cold" or working_set(self.cases) > MOST_REALLOCATED_BYTES:
-            return False
+            return
         buffers = self.allocate()
         for entrant in entrants:
             with self.on_behalf_of(entrant) as index:
                 entrant.watches = [[watch] for watch in self.prepared(index, buffers)]
-        return True
 
     def make_cold(self) -> None:
         """Rotate through a filler larger than the caches, a spare copy that brings the code back, and timed copies."""
