@@ -37,17 +37,17 @@ class Entrant:
 
     def sample(self) -> list[float]:
         """One turn: a warm-up where that matters, then the time of one call of each layer."""
-        if not self.turn_seconds:
-            first = self._measure()
-            if self.turn_seconds > WARM_UP_BELOW_SECONDS:
-                return first
-            while self.repeatable and self.turn_seconds < SAMPLE_SECONDS / 2:
-                self.calls = [ceil(self.calls[0] * SAMPLE_SECONDS / self.turn_seconds)]
-                self._measure()
-        elif self.turn_seconds <= WARM_UP_BELOW_SECONDS and not self.chill:
+        is_first = not self.turn_seconds
+        if not is_first and self.turn_seconds <= WARM_UP_BELOW_SECONDS and not self.chill:
             for copies, calls in zip(self.watches, self.calls, strict=True):
                 copies[0](ceil(calls / 4))
-        return self._measure()
+        seconds = self._measure()
+        if is_first and self.turn_seconds <= WARM_UP_BELOW_SECONDS:
+            seconds = self._measure()
+        while self.repeatable and self.turn_seconds < SAMPLE_SECONDS / 2:
+            self.calls = [ceil(self.calls[0] * SAMPLE_SECONDS / self.turn_seconds)]
+            seconds = self._measure()
+        return seconds
 
     def _measure(self) -> list[float]:
         if self.chill:

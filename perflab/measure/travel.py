@@ -108,7 +108,8 @@ def _importable(name: str, file: str) -> bool:
     if spec is None:
         return False
     return spec.origin == file or any(
-        Path(file).with_suffix("").is_relative_to(Path(folder, *below)) for folder in spec.submodule_search_locations or ()
+        Path(file).with_suffix("").is_relative_to(Path(folder, *below))
+        for folder in spec.submodule_search_locations or ()
     )
 
 

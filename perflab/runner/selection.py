@@ -30,7 +30,9 @@ def choose_for_each(
     if not wanted:
         raise ValueError(f"`kernels` is empty; give functions, or names from {', '.join(known)}")
     return {
-        operator: _told_apart(each if isinstance(each, Kernel) else _named(operator, each, label) for label, each in wanted)
+        operator: _told_apart(
+            each if isinstance(each, Kernel) else _named(operator, each, label) for label, each in wanted
+        )
         for operator in operators
     }
 
