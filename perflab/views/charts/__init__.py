@@ -11,7 +11,7 @@ from perflab.views.charts.panels import arrange
 from perflab.views.charts.sizes import against_size
 from perflab.views.charts.survey import contenders, survey
 
-__all__ = ["chart", "comparison", "roofline"]
+__all__ = ["chart", "comparison", "form", "roofline"]
 MOST_BARS = 64
 MOST_GROUPS = 16
 
@@ -37,13 +37,23 @@ def chart(
         return style.notice("Nothing was timed.", width)
     if not (measure(results, metric, baseline).value > 0).any():
         return style.notice(f"These results have no figures for {metric.title}.", width)
+    fitting = form(results, x, baseline)
+    if fitting == "network":
+        return network(results, metric, baseline, width)
+    if fitting == "bars":
+        return few_cases(results, metric, baseline, width)
+    if fitting == "survey" and (y is None or metric is SPEEDUP):
+        return survey(contenders(results, baseline), width)
+    return against_size(results, arrange(results, x), metric, baseline, pinned, width)
+
+
+def form(results: Results, x: str | None = None, baseline: str | None = None) -> str:
+    """network, lines (a sweep), bars (a few cases), survey (many, with a rival) or dots (many, without)."""
     if x is None and results.pass_rows:
-        return network(results, metric if y else None, baseline, width)
-    plan = arrange(results, x)
-    if not plan.lines and x is None:
-        few = results.table.point.nunique() <= MOST_GROUPS and (results.table.status != "skipped").sum() <= MOST_BARS
-        if few or not plan.x:
-            return few_cases(results, metric, baseline, width)
-        if (y is None or metric is SPEEDUP) and len(ours := contenders(results, baseline)):
-            return survey(ours, width)
-    return against_size(results, plan, metric, baseline, pinned, width)
+        return "network"
+    plan, table = arrange(results, x), results.table
+    if plan.lines or x is not None:
+        return "lines" if plan.lines else "dots"
+    if not plan.x or (table.point.nunique() <= MOST_GROUPS and (table.status != "skipped").sum() <= MOST_BARS):
+        return "bars"
+    return "survey" if len(contenders(results, baseline)) else "dots"

@@ -22,22 +22,29 @@ def bar_table(results: Results, metric: Metric, baseline: str | None, names: pd.
     return bars
 
 
-def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int, legend: bool = True) -> alt.LayerChart:
+def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int) -> alt.LayerChart:
     """Groups are spaced by their own bars, so that a kernel which a case lacks leaves no hole."""
     group = pd.Series(pd.factorize(bars.group)[0], index=bars.index)
     bars["slot"] = group.rank(method="first") + group * 1.3 + 0.8
     bars["heading"] = bars.group.where(~bars.group.duplicated(), None)
     slots = float(bars.slot.max()) + 0.7
     reach = float(max(bars.end.max() * 1.18, bars.ceiling.fillna(0).max() * 1.03)) or 1.0
+    if bars.ceiling.notna().any():
+        title += f". The {'grey track ends at' if metric.power < 0 else 'white notch is'} the machine's limit"
     axis = alt.Axis(title=title, labelExpr=metric.labels, tickCount=6)
     x = alt.X("value:Q", axis=axis, scale=alt.Scale(domain=[0, reach], nice=False))
     base = alt.Chart().encode(y=alt.Y("slot:Q", axis=None, scale=alt.Scale(domain=[slots, 0.3], nice=False)))
-    colour, _ = style.by_kernel(bars.kernel, legend)
+    colour, _ = style.by_kernel(bars.kernel, legend=False)
     at_edge = base.encode(x=alt.value(0))
+    bar = base.mark_bar(orient="horizontal", size=STEP - 5, tooltip=TOOLTIP).encode(x=x, x2=alt.datum(0), color=colour)
+    if metric.power < 0:  # a rate fills a track that ends at its limit
+        track = base.mark_bar(orient="horizontal", size=STEP - 5, color=style.GREY, opacity=0.18)
+        limited = [track.encode(x="ceiling:Q", x2=alt.datum(0)), bar]
+    else:
+        limited = [bar, base.mark_tick(color="white", orient="vertical", size=STEP - 5, thickness=2).encode(x="ceiling:Q")]
     layers = [
-        base.mark_bar(orient="horizontal", size=STEP - 5, tooltip=TOOLTIP).encode(x=x, x2=alt.datum(0), color=colour),
-        base.mark_rule(color=style.GREY, strokeWidth=2).encode(x="low:Q", x2="high:Q"),
-        base.mark_tick(color=style.GREY, orient="vertical", size=STEP, thickness=2).encode(x="ceiling:Q"),
+        *limited,
+        base.mark_rule(color="#59616b", strokeWidth=1.5).encode(x="low:Q", x2="high:Q"),
         base.mark_text(align="left", dx=5, style="guide-label").encode(x="end:Q", text="text:N"),
         at_edge.mark_text(align="right", dx=-6, limit=130, style="guide-label").encode(text="kernel:N"),
         at_edge.transform_filter("datum.heading")
@@ -47,12 +54,8 @@ def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int, legend
     return alt.LayerChart(layer=layers, width=width - 30, height=round(slots * STEP))
 
 
-def limit_note(bars: pd.DataFrame) -> str:
-    return ";  grey marks: the machine's limit" if bars.ceiling.notna().any() else ""
-
-
 def few_cases(results: Results, metric: Metric, baseline: str | None, width: int) -> style.Figure:
     bars = bar_table(results, metric, baseline, short_names(results))
-    title = axis_title(metric, measure(results, metric, baseline)) + limit_note(bars)
-    chart = bar_chart(bars, title, metric, width, legend=False)
+    title = axis_title(metric, measure(results, metric, baseline))
+    chart = bar_chart(bars, title, metric, width)
     return style.finish(style.Layers(layer=chart.layer, width=chart.width, height=chart.height, data=style.source()), rows=bars)

@@ -55,9 +55,10 @@ def between(first: pd.Series, second: pd.Series) -> pd.Series:
 
 
 def ratios(x: alt.X, y: alt.Y, size: int) -> list[alt.Chart]:
+    key = alt.Legend(title=None, symbolOpacity=1)
     colours, shapes = zip(*VERDICTS.values(), strict=True)
-    colour = alt.Color("verdict:N", scale=alt.Scale(domain=list(VERDICTS), range=list(colours)), title=None)
-    shape = alt.Shape("verdict:N", scale=alt.Scale(domain=list(VERDICTS), range=list(shapes)), title=None)
+    colour = alt.Color("verdict:N", scale=alt.Scale(domain=list(VERDICTS), range=list(colours)), legend=key)
+    shape = alt.Shape("verdict:N", scale=alt.Scale(domain=list(VERDICTS), range=list(shapes)), legend=key)
     dots = alt.Chart().mark_point(filled=True, opacity=1, size=size, tooltip=TOOLTIP)
     return [
         alt.Chart().transform_sample(1).mark_rule(color=style.GREY, strokeWidth=1.5).encode(x=alt.datum(1)),

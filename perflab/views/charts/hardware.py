@@ -73,8 +73,8 @@ def roofline(results: Results, width: int = style.WIDTH) -> style.Figure:
     at = {"x": alt.X("x:Q", **x), "y": alt.Y("value:Q", **y)}
     roofs = alt.Chart(style.source("roofs"))
     names = [
-        roofs.transform_filter("datum.value != datum.y2").mark_text(align="left", angle=tilt % 360, dx=14, dy=-7).encode(**at),
-        roofs.transform_filter("datum.value == datum.y2").mark_text(align="right", dy=-8).encode(x="x2:Q", y="y2:Q"),
+        roofs.transform_filter("datum.value != datum.y2").mark_text(color=style.GREY, align="left", angle=tilt % 360, dx=14, dy=-7).encode(**at),
+        roofs.transform_filter("datum.value == datum.y2").mark_text(color=style.GREY, align="right", dy=-8).encode(x="x2:Q", y="y2:Q"),
     ]
     colour, shape = style.by_kernel(points.kernel)
     dots = alt.Chart(style.source()).mark_point(filled=True, opacity=0.85, size=55 if len(points) < 500 else 14, tooltip=TOOLTIP)

@@ -53,6 +53,13 @@ def growing(shapes: Iterable[tuple[int, ...]]) -> bool:
     return all(len(a) == len(b) and all(i <= j for i, j in zip(a, b, strict=True)) for a, b in steps)
 
 
+def bunched(table: pd.DataFrame, axis: str) -> bool:
+    """Whether the working set hardly follows the one axis that grows, as where a large operand stays the same."""
+    if not axis or table["shape"].nunique() != table[axis].nunique() or not table[axis].min() > 0:
+        return False
+    return bool((table[SIZE].max() / table[SIZE].min()) ** 1.5 < table[axis].max() / table[axis].min())
+
+
 def arrange(results: Results, x: str | None) -> Arrangement:
     """Rows that have no time count too, so that a chart keeps its form while it fills in."""
     table, sizes = results.table, numeric_columns(results.table)
@@ -60,7 +67,7 @@ def arrange(results: Results, x: str | None) -> Arrangement:
     lead = max(axes, key=lambda axis: table[axis].nunique(), default="")
     if x is not None:
         choose("x", x, sizes)
-    along = x or (SIZE if (table[SIZE] > 0).all() else lead)
+    along = x or (SIZE if (table[SIZE] > 0).all() and not bunched(table, lead) else lead)
     words = facts(results).drop(columns=along, errors="ignore")
     panels = labels(words)
     if not along:

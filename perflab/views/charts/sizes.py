@@ -7,9 +7,11 @@ import pandas as pd
 
 from perflab.results import Results
 from perflab.views.charts import hardware, style
-from perflab.views.charts.metrics import SPEEDUP, TIME, TOOLTIP, Metric, axis_title, measure, tips
+from perflab.views.charts.metrics import SPEEDUP, TOOLTIP, Metric, axis_title, measure, tips
 from perflab.views.charts.panels import MOST_PANELS, SIZE, Arrangement
 
+LIMIT, PINNED = "machine's limit", "pinned run"
+DASHES = {LIMIT: [6, 4], PINNED: [2, 2]}
 CROWDED = 1200  # rows, past which points are drawn small and bands would hide them
 
 
@@ -29,7 +31,7 @@ def against_size(
     points = tips(timed, metric).join(timed[["panel", "x", "value", "low", "high"]]).assign(hollow=timed.noisy)
     x_span = style.extent(table.x)
     guides = [ceiling(timed, metric, plan.lines), earlier(pinned, table, plan, metric, baseline)]
-    y_span = style.extent(timed.value, *(guide.value for guide in guides))
+    y_span = style.extent(timed.value * 1.1, timed.value, *(guide.value for guide in guides))
     if plan.x == SIZE:
         caches = hardware.caches(results).query(f"{x_span[0] / 1.2} <= x <= {x_span[1] * 1.2}")
         guides += [caches.assign(role="cache", panel=panel) for panel in panels]
@@ -40,7 +42,8 @@ def against_size(
     x_title = "Working set" if plan.x == SIZE else plan.x
     x = alt.X("x:Q", **style.size_axis(x_title, x_span, plan.x == SIZE, ticks=ceil(panel_width / 70)))
     y = alt.Y("value:Q", **style.log_axis(axis_title(metric, table), y_span, metric.labels, ticks=height // 22))
-    layers = guide_layers(x, y, metric) + kernel_layers(x, y, rows, plan.lines)
+    dash = dashes(rows)
+    layers = guide_layers(x, y, dash, metric) + kernel_layers(x, y, dash, rows, plan.lines)
     if len(panels) == 1:
         return style.finish(style.Layers(layer=layers, data=style.source(), width=width, height=height), rows=rows)
     spec = alt.LayerChart(layer=layers, width=panel_width, height=height)
@@ -51,9 +54,7 @@ def against_size(
 def ceiling(timed: pd.DataFrame, metric: Metric, lines: bool) -> pd.DataFrame:
     """Unrelated cases share no ceiling that a line could draw."""
     known = timed[(timed.ceiling > 0) & lines].drop_duplicates(["panel", "x"]).sort_values("x")
-    line = known[["panel", "x"]].assign(role="ceiling", value=known.ceiling)
-    # Named at its large end, where it falls away from the top of the chart.
-    return pd.concat([line, line.groupby("panel").tail(1).assign(role="name", text="machine's limit")])
+    return known[["panel", "x"]].assign(role="ceiling", value=known.ceiling, guide=LIMIT)
 
 
 def earlier(
@@ -65,7 +66,7 @@ def earlier(
     old = measure(pinned, metric, baseline).assign(x=pinned.table[plan.x].astype(float))
     old = old[(old.value > 0) & old.x.between(*style.extent(table.x)) & old.operator.isin(table.operator)]
     kind = ["operator", "dtype", "layout", "params", "threads", "cache"]
-    lines = tips(old, metric).join(old[[*kind, "x", "value"]]).assign(role="pinned", note="pinned")
+    lines = tips(old, metric).join(old[[*kind, "x", "value"]]).assign(role="pinned", note=PINNED, guide=PINNED)
     lines["series"] = lines.groupby(kind).ngroup()
     placed = lines.merge(table[[*kind, "panel"]].drop_duplicates(), on=kind, how="left")
     homeless = placed[placed.panel.isna()]
@@ -77,30 +78,34 @@ def only(role: str, **mark: object) -> alt.Chart:
     return alt.Chart(mark=mark, transform=[{"filter": f"datum.role == '{role}'"}])
 
 
-def guide_layers(x: alt.X, y: alt.Y, metric: Metric) -> list[alt.Chart]:
-    below = metric is TIME  # the least time is a floor
+def dashes(rows: pd.DataFrame) -> alt.StrokeDash:
+    names = list(rows.guide.dropna().unique())
+    legend = alt.Legend(title=None, symbolType="stroke", symbolSize=400, symbolStrokeColor=style.GREY) if names else None
+    return alt.StrokeDash("guide:N", scale=alt.Scale(domain=names, range=[DASHES[name] for name in names]), legend=legend)
+
+
+def guide_layers(x: alt.X, y: alt.Y, dash: alt.StrokeDash, metric: Metric) -> list[alt.Chart]:
+    grey = {"color": style.GREY, "clip": True}
     layers = [
-        only("cache", type="rule", color=style.GREY, opacity=0.6, strokeDash=[2, 3], clip=True).encode(x=x),
-        only("cache", type="text", align="right", dx=-4, dy=-7, y="height", clip=True).encode(x=x, text="text:N"),
-        only("ceiling", type="line", color=style.GREY, strokeDash=[6, 4], strokeWidth=1.5, clip=True).encode(x=x, y=y),
-        only("name", type="text", align="right", dx=10, dy=14 if below else -11).encode(x=x, y=y, text="text:N"),
+        only("cache", type="rule", opacity=0.55, **grey).encode(x=x),
+        only("cache", type="text", align="right", dx=-4, dy=9, **grey).encode(x=x, y=alt.value(0), text="text:N"),
+        only("ceiling", type="line", strokeWidth=1.5, **grey).encode(x=x, y=y, strokeDash=dash),
     ]
     if metric is SPEEDUP:
         layers.append(only("panel", type="rule", color=style.GREY).encode(y=alt.datum(1)))
     return layers
 
 
-def kernel_layers(x: alt.X, y: alt.Y, rows: pd.DataFrame, lines: bool) -> list[alt.Chart]:
+def kernel_layers(x: alt.X, y: alt.Y, dash: alt.StrokeDash, rows: pd.DataFrame, lines: bool) -> list[alt.Chart]:
     colour, shape = style.by_kernel(rows.kernel.dropna())
     crowded = len(rows) > CROWDED
     layers = []
     if (rows.role == "pinned").any():
-        mark = {"type": "line", "strokeDash": [2, 2], "strokeWidth": 1.5} if lines else {"type": "tick"}
-        ghost = only("pinned", **mark, opacity=0.7, clip=True, tooltip=TOOLTIP)
-        layers.append(ghost.encode(x=x, y=y, color=colour, detail="series:N"))
+        ghost = only("pinned", type="line" if lines else "tick", strokeWidth=1.5, clip=True, tooltip=TOOLTIP)
+        layers.append(ghost.encode(x=x, y=y, color=colour, strokeDash=dash, detail="series:N"))
     if lines and not crowded:
         band = only("point", type="area", opacity=0.2, clip=True)
-        layers.append(band.encode(x=x, y=alt.Y("low:Q", title=None), y2="high:Q", color=colour))
+        layers.append(band.encode(x=x, y="low:Q", y2="high:Q", color=colour))
     if lines:
         layers.append(only("point", type="line", strokeWidth=2, clip=True).encode(x=x, y=y, color=colour))
     dots = only("point", type="point", filled=True, size=14 if crowded else 55, clip=True, tooltip=TOOLTIP)

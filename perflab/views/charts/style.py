@@ -47,7 +47,7 @@ def extent(*columns: Iterable[float]) -> tuple[float, float]:
 def log_axis(title: str | None, span: tuple[float, float], labels: str, ticks: int = 12) -> dict[str, Any]:
     """Channel options for a log scale that ends on round numbers: 1, 2, 5, 10, or only decades if those crowd."""
     low, high = span[0] / 1.05, span[1] * 1.05
-    fine = (1, 1.25, 1.5, 2, 3, 4, 5, 6.5, 8) if high / low < 4 else (1, 2, 5)
+    fine = (1, 1.1, 1.25, 1.5, 2, 3, 4, 5, 6.5, 8, 9) if high / low < 4 else (1, 2, 5)
     decades = range(floor(log10(low)), ceil(log10(high)) + 1)
     steps = [float(f"{step}e{decade}") for decade in decades for step in fine]
     low, high = max(step for step in steps if step <= low), min(step for step in steps if step >= high)
@@ -65,7 +65,7 @@ def size_axis(title: str, span: tuple[float, float], in_bytes: bool, ticks: int)
         options["scale"].domain = [low, high]
         return options
     powers = range(ceil(log(low, 2)), floor(log(high, 2)) + 1)
-    stride = next((stride for stride in (1, 2, 4, 5) if len(powers) <= ticks * stride), 10)
+    stride = next((stride for stride in (1, 2, 4, 5) if len(powers) <= (ticks + 1) * stride), 10)
     return _log_channel(title, (low, high), [2**power for power in powers if power % stride == 0], BINARY)
 
 
@@ -112,7 +112,6 @@ _CONFIG = {
     "legend": {"orient": "top", "labelFontSize": 12, "symbolSize": 80, "columnPadding": 14, "offset": 8},
     "header": {"labelFontSize": 12, "labelFontWeight": 600, "labelPadding": 4},
     "title": {"anchor": "start", "fontSize": 13, "fontWeight": 600, "subtitleColor": GREY, "offset": 8},
-    "text": {"color": GREY, "fontSize": 11},
 }
 
 
@@ -141,5 +140,5 @@ def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def notice(text: str, width: int = WIDTH) -> Figure:
     """What stands in for a chart that has nothing to show."""
-    words = alt.Chart().mark_text(fontSize=13, limit=width).encode(text="text:N")
+    words = alt.Chart().mark_text(color=GREY, fontSize=13, limit=width).encode(text="text:N")
     return finish(Layers(layer=[words], data=source(), width=width, height=60), rows=pd.DataFrame({"text": [text]}))

@@ -4,12 +4,12 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
+from perflab.model import DTYPES
 from perflab.results import Results
 from perflab.views.charts import style
-from perflab.views.charts.bars import bar_chart
 from perflab.views.charts.metrics import SPEEDUP, TOOLTIP, axis_title, measure, tips
 
-WORST_LISTED = 8
+WORST_LISTED = 10
 
 
 def contenders(results: Results, baseline: str | None) -> pd.DataFrame:
@@ -32,7 +32,7 @@ def survey(ours: pd.DataFrame, width: int) -> style.Figure:
 
     gaps = alt.Scale(paddingInner=0.04)
     grid = alt.Chart().encode(
-        x=alt.X("dtype:N", scale=gaps, axis=alt.Axis(title=None, orient="top", labelAngle=0, ticks=False, domain=False)),
+        x=alt.X("dtype:N", sort=list(DTYPES), scale=gaps, axis=alt.Axis(title=None, orient="top", labelAngle=0, ticks=False, domain=False)),
         y=alt.Y("kind:N", scale=gaps, axis=alt.Axis(title=None, ticks=False, domain=False, labelPadding=6)),
     )
     # Orange to blue, which colour-blind readers tell apart; light enough for dark text in either theme.
@@ -41,7 +41,8 @@ def survey(ours: pd.DataFrame, width: int) -> style.Figure:
         grid.mark_text(color="#1b1f24", fontWeight=700, fontSize=12, dy=-6).encode(text="result:N"),
         grid.mark_text(color="#3d444d", fontSize=10, dy=8).encode(text="mean:N"),
     ]
-    tiles = grid.mark_rect(cornerRadius=3, tooltip=TOOLTIP).encode(color=alt.Color("value:Q", scale=heat, legend=None))
+    shade = alt.Color("value:Q", scale=heat, legend=None)
+    tiles = grid.mark_rect(cornerRadius=3, tooltip=TOOLTIP).encode(color=shade)
     title = axis_title(SPEEDUP, ours)
     overview = alt.LayerChart(
         layer=[tiles, *words],
@@ -52,9 +53,13 @@ def survey(ours: pd.DataFrame, width: int) -> style.Figure:
     )
 
     lowest = ours.head(WORST_LISTED)
-    bars = tips(lowest, SPEEDUP).join(lowest[["value", "low", "high"]]).assign(group=lowest.case, ceiling=np.nan)
-    bars = bars.assign(end=lowest[["value", "high"]].max(axis=1), text=bars.result + " of " + lowest.against)
-    listed = bar_chart(bars, title, SPEEDUP, width - 50, legend=False)
+    bars = tips(lowest, SPEEDUP).join(lowest[["value"]]).assign(rank=range(len(lowest)))
+    bars["text"] = bars.result + " of " + lowest.against + ":  " + lowest.kernel + ", " + lowest.case
+    base = alt.Chart().encode(y=alt.Y("rank:O", axis=None))
+    reach = alt.X("value:Q", title=None, axis=alt.Axis(labelExpr=style.TIMES, tickCount=3))
+    bar = base.mark_bar(tooltip=TOOLTIP, stroke=style.GREY, strokeWidth=0.5).encode(x=reach, color=shade)
+    name = base.mark_text(align="left", dx=8, limit=width - 200, style="guide-label").encode(x=alt.value(120), text="text:N")
+    listed = alt.LayerChart(layer=[bar, name], width=120, height=alt.Step(19))
     stack = style.Stack(
         vconcat=[overview, listed.properties(title="The worst cases", data=style.source("worst"))],
         spacing=24,
