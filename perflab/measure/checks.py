@@ -1,10 +1,10 @@
-"""The check that precedes every timing: poison the output, call, and compare with the reference piece by piece."""
+"""The check that precedes every timing: poison the output, call, and compare the result and the inputs."""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from math import nan
 from time import perf_counter
@@ -12,21 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from perflab.measure.tolerance import Expectation, evaluate, is_array, terms
-from perflab.model import DTYPES, Arrays, Call, Case, Kernel
+from perflab.measure.judge import Judge, Outcome, first_index
+from perflab.measure.tolerance import evaluate, is_array, is_float, terms
+from perflab.model import DTYPES, Arrays, Call, Case, Kernel, Skip
 
 POISON_BYTE = 0xA5
-CACHED_ELEMENTS = 1 << 21  # of a reference that is quick to compute again
-SLOW_REFERENCE_TERMS = 64
-SECOND_CALL_SECONDS = 0.01  # a slower kernel is checked only once
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: str = "ok"
-    message: str = ""
-    max_error: float = nan  # the largest distance from the reference, in the output's units
-    wrong: np.ndarray | None = None  # which elements, where values are at fault
+FIRST_CALL_ONLY = "right only on the first call"
+SECOND_CALL_SECONDS = 0.01  # a slower kernel is called only once,
+SECOND_CALL_WORK = 1 << 20  # unless the case is so small that it must have been compiling
+LONG_SUM = 2048  # terms; the rounding of a longer one in f32 may be as large as one of them
+SECOND_PROBLEM_BYTES = 1 << 26
 
 
 def problem(case: Case, seed: int = 0) -> tuple[Arrays, np.ndarray]:
@@ -53,36 +48,71 @@ def bits(array: np.ndarray) -> np.ndarray:
 
 
 def same_bits(a: np.ndarray, b: np.ndarray) -> bool:
+    if a.nbytes <= 1 << 18:
+        return a.tobytes() == b.tobytes()
     chunks = np.nditer([bits(a), bits(b)], ["external_loop", "buffered", "zerosize_ok", "refs_ok"], buffersize=1 << 18)
     return all(np.array_equal(x, y, equal_nan=x.dtype.kind == "c") for x, y in chunks)
 
 
-def first_index(mask: np.ndarray) -> str:
-    return str([int(i) for i in np.unravel_index(np.argmax(mask), mask.shape)])
+def fill_with_small_integers(array: np.ndarray, rng: np.random.Generator) -> None:
+    """Floats add these exactly, in any order. None is 0, so that every term counts."""
+    choices = np.array([-2, -1, 1, 2] if array.dtype.kind in "fi" else [1, 1, 1, 2], array.dtype)
+    array[...] = choices[rng.integers(4, size=array.shape, dtype=np.uint8)]
 
 
 class Checker:
     """Checks any number of kernels on one case's buffers, and leaves the inputs as it found them."""
 
     def __init__(self, case: Case, inputs: Arrays, out: np.ndarray, small_integers: bool = False) -> None:
-        self.case, self.inputs, self.out, self.small_integers = case, inputs, out, small_integers
+        self.case, self.inputs, self.out = case, inputs, out
         self.originals = tuple(each.copy(order="K") if is_array(each) else each for each in inputs)
         self.old_out = out.copy() if case.operator.reads_output(case) else None
-        self._keeps = out.size <= CACHED_ELEMENTS or (bool(case.operator.terms) and terms(case) >= SLOW_REFERENCE_TERMS)
-        self._expectations: dict[int, Expectation] = {}
-        self._accepted: dict[tuple[int, int], float] = {}  # (piece, checksum) -> error: right kernels often agree
+        self.judge = Judge(case, self.originals, out if self.old_out is None else self.old_out, small_integers)
 
     def verify(self, kernel: Kernel, call: Callable[[], Any]) -> Outcome:
-        """Judge a prepared call. What the kernel raises is passed on."""
+        """Judge a prepared call, and where this case could hide a fault, the kernel on a sharper one as well.
+
+        What the kernel raises is passed on.
+        """
+        outcome = self.verify_call(kernel, call)
+        if outcome.status != "ok" or getattr(call, "stand_in", None) or not self._sharper:
+            return outcome
+        sharper, difference = self._sharper
+        try:
+            sharper.restore_inputs()
+            with suppress(Skip):
+                second = sharper.verify_call(kernel, kernel.prepare(sharper.case, self.inputs, self.out), twice=False)
+                if second.status == "wrong":
+                    return replace(second, message=f"with {difference}, {second.message}")
+        finally:
+            self.restore_inputs()
+        return outcome
+
+    @cached_property
+    def _sharper(self) -> tuple[Checker, str] | None:
+        case, operator = self.case, self.case.operator
+        if operator.sharper:
+            other = operator.sharper(case)
+            return Checker(other, self.inputs, self.out), ", ".join(f"{n}={v}" for n, v in other.params.items())
+        is_long = operator.terms and terms(case) > LONG_SUM and case.cost.working_set_bytes <= SECOND_PROBLEM_BYTES
+        if not (is_long and operator.magnitude and all(map(is_float, self.inputs))):
+            return None
+        rng = np.random.default_rng(0)
+        for array in self.inputs:
+            fill_with_small_integers(array, rng)
+        return Checker(case, self.inputs, self.out, small_integers=True), "small integers as inputs"
+
+    def verify_call(self, kernel: Kernel, call: Callable[[], Any], twice: bool = True) -> Outcome:
         started = perf_counter()
         try:
             result = self.result(call)
-            quick = perf_counter() - started < SECOND_CALL_SECONDS
+            work = max(self.case.cost.ops, self.case.cost.working_set_bytes, *self.case.shape)
+            quick = perf_counter() - started < SECOND_CALL_SECONDS or work <= SECOND_CALL_WORK
             outcome = self._judge_call(kernel, call, result)
-            if quick and outcome.status == "ok":
+            if twice and quick and outcome.status == "ok":
                 again = self._judge_call(kernel, call, self.result(call))
                 if again.status == "wrong":
-                    return Outcome("wrong", f"right only on the first call: {again.message}", again.max_error)
+                    return replace(again, message=f"on the second call, {again.message}", fault=FIRST_CALL_ONLY)
             return outcome
         except BaseException:
             self.restore_inputs()
@@ -107,12 +137,12 @@ class Checker:
 
     def _judge_call(self, kernel: Kernel, call: Callable[[], Any], result: Any) -> Outcome:
         if changed := self.restore_inputs():
-            return Outcome("wrong", changed)
+            return Outcome("wrong", changed, fault="changed input")
         if self.case.operator.disagreement:
             message = self.case.operator.disagreement(self.originals, result)
             return Outcome("wrong" if message else "ok", message)
         if isinstance(call, Call) and (other := call.stand_in):
-            return Checker(other.case, other.inputs, new_output(other.case, other.inputs)).judge(result, kernel.peer)
+            return Judge(other.case, other.inputs, new_output(other.case, other.inputs))(result, kernel.peer)
         return self.judge(result, kernel.peer)
 
     def restore_inputs(self) -> str:
@@ -123,69 +153,3 @@ class Checker:
                 message = message or f"changed input {number} at {first_index(bits(now) != bits(before))}"
                 now[...] = before
         return message
-
-    def as_output(self, result: Any) -> np.ndarray:
-        if isinstance(result, int | float | np.number) and self.out.size == 1:
-            return np.full(self.out.shape, result, self.out.dtype)
-        array = np.asarray(result)
-        return array.view(np.float16) if (array.dtype, self.out.dtype) == (np.uint16, np.float16) else array
-
-    def judge(self, result: Any, peer: bool = False) -> Outcome:
-        if result is None:
-            return Outcome("wrong", "returned None; return the result, or fill an argument named `out`")
-        actual = self.as_output(result)
-        if actual.shape != self.out.shape:
-            return Outcome("wrong", f"returned shape {actual.shape}, expected {self.out.shape}")
-        if actual.dtype != self.out.dtype:
-            return Outcome("wrong", f"returned dtype {actual.dtype}, expected {self.out.dtype}")
-        max_error, wrong, message, inexact = 0.0, None, "", peer
-        for number, piece in enumerate(self._pieces(actual) if actual.size else ()):
-            key = (number, zlib.crc32(np.ascontiguousarray(piece).data))
-            if key in self._accepted:
-                max_error = max(max_error, self._accepted[key])
-                continue
-            expectation = self.expectation(number)
-            errors = expectation.errors(piece)
-            error = float(errors.max(initial=0))
-            max_error = max(max_error, error)
-            if expectation.accepts(errors):
-                self._accepted[key] = error
-                continue
-            inexact = inexact and bool((errors <= expectation.peer_tolerance).all())
-            beyond = errors > expectation.tolerance
-            if wrong is None:
-                wrong = np.zeros(actual.shape, bool)
-                marks = self._pieces(wrong)
-            marks[number][...] = beyond
-            if not message:
-                at = np.unravel_index(np.argmax(beyond), beyond.shape)
-                tolerance = np.broadcast_to(expectation.tolerance, beyond.shape)[at]
-                message = (
-                    f"at {first_index(wrong)}: expected {expectation.values[at].item():.9g}, "
-                    f"got {piece[at].item():.9g}, tolerance {tolerance:.2g}"
-                )
-        if wrong is None:
-            return Outcome(max_error=max_error)
-        if inexact:
-            return Outcome("inexact", f"rounding error up to {max_error:.2g}; {message}", max_error)
-        return Outcome("wrong", f"{message} ({np.count_nonzero(wrong):,} of {wrong.size:,} wrong)", max_error, wrong)
-
-    def _split(self, out: np.ndarray) -> Iterable[tuple[Arrays, np.ndarray]]:
-        pieces = self.case.operator.pieces
-        return pieces(self.case, self.originals, out) if pieces else [(self.originals, out)]
-
-    def _pieces(self, out: np.ndarray) -> list[np.ndarray]:
-        return [np.atleast_1d(piece) for _, piece in self._split(out)]
-
-    def expectation(self, number: int) -> Expectation:
-        if found := self._expectations.get(number):
-            return found
-        inputs, old_out = self._parts[number]
-        made = Expectation(self.case, inputs, old_out, self.out.dtype, self.small_integers)
-        if self._keeps:
-            self._expectations[number] = made
-        return made
-
-    @cached_property
-    def _parts(self) -> list[tuple[Arrays, np.ndarray]]:
-        return list(self._split(self.out if self.old_out is None else self.old_out))

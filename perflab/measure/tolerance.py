@@ -17,6 +17,10 @@ F32_ROUNDOFF = 2.0**-24
 F16_ROUNDOFF = 2.0**-11
 
 
+class BrokenReference(RuntimeError):
+    """The operator is at fault, not the kernel."""
+
+
 def terms(case: Case) -> int:
     """The most numbers that are added for one output."""
     return case.operator.terms(case) if case.operator.terms else max(case.shape, default=1)
@@ -27,8 +31,12 @@ def roundings(case: Case) -> float:
     count = terms(case)
     if case.operator.terms:
         return count + 4  # one for each addition, in any order, and a few for scaling
-    # The longest axis is only a guess, so assume that errors mostly cancel, until the sum starts to swallow its terms.
-    return min(count, 4 * count**0.5 + count**2 * F32_ROUNDOFF) + 32
+    return likely_roundings(count)
+
+
+def likely_roundings(count: int) -> float:
+    """Where the length of the sum is only a guess, the worst case would pass too much: errors mostly cancel."""
+    return min(count, 4 * count**0.5) + 32
 
 
 def step(values: np.ndarray, dtype: np.dtype) -> Any:
@@ -50,7 +58,7 @@ def evaluate(function: Callable[..., Any], case: Case, inputs: Arrays, old_out: 
         with np.errstate(all="ignore"):
             return np.atleast_1d(call_with(function, inputs, {**case.arguments, "out": old_out}))
     except Exception as error:
-        raise RuntimeError(f"the reference failed on {case}: {type(error).__name__}: {error}") from error
+        raise BrokenReference(f"the reference failed on {case}: {type(error).__name__}: {error}") from error
 
 
 def is_array(value: Any) -> bool:
@@ -79,12 +87,12 @@ class Expectation:
     def magnitude(self) -> np.ndarray:
         operator = self.case.operator
         if operator.magnitude:
-            return _finite(evaluate(operator.magnitude, self.case, self.inputs, self.old_out))
+            return finite_sizes(evaluate(operator.magnitude, self.case, self.inputs, self.old_out))
         # Right for sums of products; the mean leaves room where a difference comes out near zero.
         positive = tuple(np.abs(each) if is_float(each) else each for each in self.inputs)
-        sizes = _finite(self.values)
+        sizes = finite_sizes(self.values)
         return np.maximum(
-            _finite(evaluate(operator.reference, self.case, positive, self.old_out)), sizes + sizes.mean()
+            finite_sizes(evaluate(operator.reference, self.case, positive, self.old_out)), sizes + sizes.mean()
         )
 
     @cached_property
@@ -108,7 +116,7 @@ class Expectation:
         """No sum is larger than its magnitude, so a result within this saves computing that."""
         if self.exact or self.small_integers or self.dtype.kind != "f":
             return self.tolerance
-        return STEPS * step(self.values, self.dtype) + roundings(self.case) * F32_ROUNDOFF * _finite(self.values)
+        return STEPS * step(self.values, self.dtype) + roundings(self.case) * F32_ROUNDOFF * finite_sizes(self.values)
 
     @property
     def peer_tolerance(self) -> Any:
@@ -123,7 +131,7 @@ class Expectation:
     def errors(self, actual: np.ndarray) -> np.ndarray:
         """Each element's distance from the reference: 0 for a matching NaN or infinity, infinite for any other."""
         if actual.shape != self.values.shape:
-            raise RuntimeError(f"the reference gave shape {self.values.shape} for an output of shape {actual.shape}")
+            raise BrokenReference(f"the reference gave shape {self.values.shape} for an output of shape {actual.shape}")
         with np.errstate(all="ignore"):
             errors = np.subtract(actual, self.values, dtype=np.float64)
             np.abs(errors, out=errors)
@@ -131,13 +139,16 @@ class Expectation:
                 special = ~np.isfinite(errors)
                 got, wanted = actual[special], self.values[special].astype(self.dtype)  # which may overflow, rightly
                 errors[special] = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.inf)
+                if self.dtype == np.float16:  # a sum at the very edge may round either way
+                    near = np.isinf(actual) & (np.abs(self.values - np.copysign(2.0**16, actual, dtype=float)) < 32)
+                    errors[near] = 0
         return errors
 
     def accepts(self, errors: np.ndarray) -> bool:
         return bool((errors <= self._least_tolerance).all() or (errors <= self.tolerance).all())
 
 
-def _finite(values: np.ndarray) -> np.ndarray:
-    sizes = np.abs(values, dtype=np.float64)
+def finite_sizes(values: np.ndarray) -> np.ndarray:
+    sizes = np.abs(values).astype(np.float64, copy=False)
     sizes[~np.isfinite(sizes)] = 0
     return sizes

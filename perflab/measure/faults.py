@@ -1,0 +1,180 @@
+"""Name the fault behind wrong values, by experiments on the kernel that gave them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import permutations
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from perflab.measure.checks import Checker, bits
+from perflab.measure.guards import Arena
+from perflab.measure.tolerance import Expectation, is_array, step, terms
+from perflab.measure.trials import EXTREME, INTEGERS, SPECIAL, Trial
+from perflab.model import Arrays, Kernel
+
+UNEXPLAINED, UNWRITTEN, TAIL = "wrong values", "unwritten output", "dropped tail"
+Finding = tuple[str, str] | None  # the kind of fault, and the evidence
+
+
+class Diagnosis:
+    """Each experiment returns a finding, or None if the fault is not the one that it looks for."""
+
+    def __init__(self, kernel: Kernel, trial: Trial, checker: Checker, arenas: Sequence[Arena]) -> None:
+        self.kernel, self.trial, self.case, self.checker, self.arenas = kernel, trial, trial.case, checker, arenas
+        self.inputs = checker.originals
+        self.expectation = self.expect(self.inputs)
+        self.expected = self.expectation.values
+        self.actual = self.run()
+        self.errors = self.expectation.errors(self.actual)
+        self.wrong = self.errors > self.expectation.tolerance
+        self.is_float = self.actual.dtype.kind == "f"
+        self.sums = terms(self.case) > 0 or self.case.cost.arithmetic == "int8"  # an exact sum counts no terms
+
+    def finding(self) -> tuple[str, str]:
+        experiments: list[Callable[[], Finding]] = [
+            self.unwritten, self.accumulated, self.stray_read, self.special_values, self.swapped_axes,
+            self.truncated, self.missing_term, self.overflowed, self.imprecise,
+        ]  # fmt: skip
+        found = filter(None, (experiment() for experiment in experiments))
+        return next(found, (UNEXPLAINED, "")) if self.wrong.any() else ("varies from call to call", "")
+
+    def expect(self, inputs: Arrays) -> Expectation:
+        return Expectation(
+            self.case, inputs, self.checker.old_out, self.checker.out.dtype, self.checker.judge.small_integers
+        )
+
+    def run(self, inputs: Arrays | None = None, fill: float | None = None) -> np.ndarray:
+        checker = self.checker
+        for buffer, values in zip(checker.inputs, inputs or self.inputs, strict=True):
+            if is_array(buffer):
+                buffer[...] = values
+        result = checker.result(self.kernel.prepare(self.case, checker.inputs, checker.out), fill)
+        copy = np.array(checker.judge.as_output(result), ndmin=1)
+        checker.restore_inputs()
+        return copy
+
+    def resembles(self, values: np.ndarray, expectation: Expectation | None = None) -> bool:
+        expectation = expectation or self.expectation
+        return values.shape == expectation.values.shape and expectation.accepts(expectation.errors(values))
+
+    def unwritten(self) -> Finding:
+        if self.checker.old_out is not None:
+            kept = bits(self.actual) == bits(self.checker.old_out)
+        else:
+            kept = (self.run(fill=3) == 3) & (self.run(fill=100) == 100)
+        if not kept[self.wrong].all():
+            return None
+        written = np.argwhere(~kept)
+        if len(written) and len(written) == prod(reached := written.max(axis=0) + 1):  # a block that starts at 0
+            axis = int(np.argmax(reached < kept.shape))
+            tail, length = kept.shape[axis] - reached[axis], kept.shape[axis]
+            return TAIL, f"the last {tail} of {length} along axis {axis} of `out` are never written"
+        return UNWRITTEN, "these elements of `out` keep whatever they held before the call"
+
+    def accumulated(self) -> Finding:
+        if self.checker.old_out is None and self.resembles(self.run(fill=0)):
+            return "accumulates into the output", "right only if `out` holds zeros before the call"
+        return None
+
+    def stray_read(self) -> Finding:
+        for number, arena in enumerate(self.arenas):
+            values = arena.array.copy()
+            arena.surround(0x3C, values)
+            changed = (bits(self.run()) != bits(self.actual)).any()
+            arena.surround(arena.filler, values)
+            if changed:
+                return "out-of-bounds read", f"the result depends on memory outside input {number}"
+        return None
+
+    def special_values(self) -> Finding:
+        if self.trial.values != SPECIAL:
+            return None
+        expected = self.expected[self.wrong]
+        if np.isnan(expected).any():
+            return "lost NaN", "a NaN must reach every output that depends on it; comparisons and fastmath drop it"
+        return "mishandled NaN or infinity", "each must reach exactly the outputs that depend on it"
+
+    def swapped_axes(self) -> Finding:
+        if self.wrong.size < 4:
+            return None  # too few to tell from chance
+        if any(self.resembles(other) for other in reorderings(self.actual)):
+            return "swapped axes", "the values are right, but `out` holds them with its axes in another order"
+        for number, array in enumerate(self.inputs):
+            for other in reorderings(array) if is_array(array) else ():
+                if self.resembles(self.actual, self.expect(substitute(self.inputs, number, other))):
+                    return "swapped axes", f"it reads input {number} with its axes in another order"
+        for name, value in self.case.params.items():
+            if isinstance(value, tuple) and len(value) == 2 and all(isinstance(each, int) for each in value):
+                case = replace(self.case, params={**self.case.params, name: value[::-1]})
+                try:
+                    case.operator.validate(case)
+                except ValueError:
+                    continue
+                if self.resembles(self.actual, Expectation(case, self.inputs, self.checker.old_out, self.actual.dtype)):
+                    return "swapped axes", f"it takes `{name}` as {value[::-1]}"
+        return None
+
+    def truncated(self) -> Finding:
+        within_a_step = (self.errors <= 1.001 * step(self.expected, self.actual.dtype)).all()
+        inward = (np.abs(self.actual[self.wrong].astype(float)) < np.abs(self.expected[self.wrong])).all()
+        if within_a_step and (inward or not self.is_float) and not self.wrong.all():
+            return "truncation for rounding", "no error passes one step of the output type, but rounding allows half"
+        return None
+
+    def missing_term(self) -> Finding:
+        if not self.sums:
+            return None
+        for number, array in enumerate(self.inputs):
+            for axis, end in ((axis, end) for axis in range(np.ndim(array)) for end in (-1, 0)):
+                where = (*[slice(None)] * axis, end)
+                other = array.copy(order="K")
+                other[where] = other[where] + 64 if other.dtype.kind == "f" else ~other[where]
+                inputs = substitute(self.inputs, number, other)
+                matters = self.wrong & (np.abs(self.expect(inputs).values - self.expected) > self.expectation.tolerance)
+                if np.array_equal(matters, self.wrong) and (self.run(inputs) == self.actual)[matters].all():
+                    return "missing term", f"the wrong elements ignore input {number} at [{':, ' * axis}{end}]"
+        if self.trial.values == INTEGERS and self.is_float:
+            # Products of these inputs are 1, 2 or 4, and 2.25 on average; the inputs themselves 1 or 2, and 1.5.
+            share = (self.errors * terms(self.case) / self.expectation.magnitude)[self.wrong]
+            if terms(self.case) > 32 and ((share > 0.35) & (share < 2.5)).all():
+                return "missing term", "on small integers, which add exactly, each error is the size of one term"
+        return None
+
+    def overflowed(self) -> Finding:
+        if not self.sums:
+            return None
+        if self.is_float:
+            overflows = np.isinf(self.actual[self.wrong]).all()
+        else:
+            overflows = self.trial.values == EXTREME or (self.errors.max() > 8 and self._right_on_quiet_inputs())
+        return ("overflowing accumulator", "it fails once the sum grows large") if overflows else None
+
+    def _right_on_quiet_inputs(self) -> bool:
+        """Inputs drawn in towards the middle of their range, or towards zero, make smaller sums."""
+        for centre in (np.mean, np.zeros_like):
+            quiet = tuple((centre(each) + (each - centre(each)) / 16).astype(each.dtype) for each in self.inputs)
+            if self.resembles(self.run(quiet), self.expect(quiet)):
+                return True
+        return False
+
+    def imprecise(self) -> Finding:
+        if self.is_float and (self.errors <= self.expectation.peer_tolerance).all():
+            return "imprecise", "it is close, but loses more to rounding than f32 arithmetic, rounded once, would"
+        return None
+
+
+def substitute(inputs: Arrays, number: int, array: Any) -> Arrays:
+    return (*inputs[:number], array, *inputs[number + 1 :])
+
+
+def reorderings(array: np.ndarray) -> list[np.ndarray]:
+    """The same shape, filled as if the axes had been stored, or were read, in each other order."""
+    found = []
+    for order in list(permutations(range(array.ndim)))[1:] if array.ndim <= 4 else ():
+        moved = array.transpose(order)
+        found += [moved.reshape(array.shape), array.reshape(moved.shape).transpose(np.argsort(order))]
+    return found

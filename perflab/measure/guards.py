@@ -1,0 +1,81 @@
+"""Memory that shows when a kernel leaves its arrays. For checking only: a guard page slows masked loads near it.
+
+    | guard page | margin | array, perhaps with gaps | margin | guard page |
+
+Margins and gaps hold a known byte, so a stray write is seen. An array that touches a guard page makes a stray read crash.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+PAGE = mmap.PAGESIZE
+ALIGNED, MISALIGNED = "aligned", "misaligned"
+AT_END, AT_START = "ending at a guard page", "starting at a guard page"
+
+
+def forbid(address: int) -> None:
+    """Make any access to the page at `address` crash."""
+    page = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if sys.platform == "win32":
+        no_access, previous = 1, ctypes.c_ulong()
+        if not ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(previous)):
+            raise ctypes.WinError()
+    elif ctypes.CDLL(None, use_errno=True).mprotect(*page, 0):
+        raise OSError(ctypes.get_errno(), "cannot make a guard page")
+
+
+class Arena:
+    """Holds one array at a time, between two guard pages."""
+
+    def __init__(self, filler: int) -> None:
+        self.filler = filler
+        self.memory = np.empty(0, np.uint8)
+
+    def _reserve(self, size: int) -> None:
+        if size > self.memory.size:
+            size = -(-2 * size // PAGE) * PAGE
+            mapped = np.frombuffer(mmap.mmap(-1, size + 2 * PAGE), np.uint8)
+            forbid(mapped.ctypes.data)
+            forbid(mapped.ctypes.data + PAGE + size)
+            self.memory = mapped[PAGE:-PAGE]
+
+    def place(self, array: np.ndarray, placement: str) -> np.ndarray:
+        """A copy of `array` with the same strides."""
+        low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+        span = high - low
+        margin = PAGE * min(1 + span // PAGE, 256)  # wide enough for an index with its axes swapped
+        self._reserve(span + 2 * margin)
+        starts = {ALIGNED: margin, MISALIGNED: margin + array.itemsize, AT_START: 0, AT_END: self.memory.size - span}
+        start = starts[placement]
+        offset = start + array.ctypes.data - low
+        self.array = np.ndarray(array.shape, array.dtype, self.memory, offset, array.strides)
+        self.before = self.memory[max(0, start - margin) : start]
+        self.inside = self.memory[start : start + span]
+        self.after = self.memory[start + span : start + span + margin]
+        self.surround(self.filler, array)
+        return self.array
+
+    def surround(self, filler: int, values: np.ndarray) -> None:
+        self.before[:] = self.inside[:] = self.after[:] = filler
+        self.array[...] = values
+
+    def stray_write(self) -> str:
+        """Where the bytes around the array have changed, if they have."""
+        size = self.array.itemsize
+        for margin, where in ((self.after, "past the end"), (self.before[::-1], "before the start")):
+            if (changed := np.flatnonzero(margin != self.filler)).size:
+                return f"up to {changed[-1] // size + 1} element(s) {where}"
+        if self.inside.size > self.array.nbytes:
+            values = self.array.copy()
+            self.array[...] = np.full(size, self.filler, np.uint8).view(self.array.dtype)[0]
+            touched = (self.inside != self.filler).any()
+            self.array[...] = values
+            if touched:
+                return "into the gaps between the elements"
+        return ""

@@ -1,0 +1,65 @@
+"""`check`: is a kernel right?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+from perflab.cases.sweeps import values_of, whole_number
+from perflab.measure import worker
+from perflab.measure.conformance import Failure, Finished, death, examine
+from perflab.measure.trials import trials
+from perflab.model import Kernel, Operator, parameter_names
+from perflab.operators import find
+from perflab.runner.selection import choose_kernels
+from perflab.runner.verdict import Verdict
+
+LARGEST_BYTES = 1 << 27
+
+
+def check(
+    kernel: str | Kernel | Callable[..., Any],
+    operator: str | Operator,
+    dtype: str | list[str] | None = None,
+    layout: str | list[str] | None = None,
+    shape: Any = None,
+    *,
+    threads: int = 1,
+    seed: int = 0,
+    isolate: bool = True,
+    guard_pages: bool | None = None,
+    timeout: float = 10.0,
+    **params: Any,
+) -> Verdict:
+    """Run a kernel on the operator's conformance grid and its edges, and name any fault.
+
+    `shape` (one, or a list) replaces those shapes, and `params` fix parameters, for a kernel that is written for no
+    others. Guard pages turn a stray read into a crash, so by default they are used only with `isolate`. `timeout` is
+    for one call, in seconds, compilation aside.
+    """
+    started = perf_counter()
+    operator = find(operator)
+    (chosen,) = choose_kernels(operator, [kernel])
+    names = None if isinstance(kernel, str | Kernel) else parameter_names(kernel)
+    shapes = [] if shape is None else values_of("shape", shape)
+    threads = whole_number("threads", threads, 1, 4096)
+    planned = [
+        replace(trial, case=replace(trial.case, threads=threads))
+        for each_dtype in values_of("dtype", dtype or operator.dtypes[0])
+        for each_layout in values_of("layout", layout or operator.layouts[0])
+        for trial in trials(operator, each_dtype, each_layout, names, shapes, params)
+    ]
+    if shapes and (largest := max(trial.case.cost.working_set_bytes for trial in planned)) > LARGEST_BYTES:
+        raise ValueError(f"`check` takes cases up to {LARGEST_BYTES:,} bytes, not {largest:,}; `run` checks any size")
+    guard_pages = isolate if guard_pages is None else guard_pages
+    events: list[Finished | Failure] = []
+    try:
+        for event in worker.stream(examine, chosen, planned, seed, guard_pages, isolate=isolate, timeout=timeout):
+            events.append(event)  # one by one, to keep those from before a crash
+    except worker.Died as died:
+        events.append(death(planned, died))
+    kinds = dict.fromkeys(f"{trial.case.dtype} {trial.case.layout}".strip() for trial in planned)
+    subject = f"{operator.name} {', '.join(kinds)}"
+    return Verdict.of(chosen.name, subject, events, guard_pages, perf_counter() - started)
