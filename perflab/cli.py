@@ -28,8 +28,8 @@ class Commands(click.Group):
         except KeyboardInterrupt:
             ctx.exit(STOPPED)
         except (ValueError, OSError, ImportError, MemoryError) as error:
-            named = isinstance(error, OSError) and error.filename
-            click.echo(f"Error: {f'{error.filename}: {error.strerror}' if named else error}", err=True)
+            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+            click.echo(f"Error: {str(cause) or type(error).__name__}", err=True)
             ctx.exit(BAD_INPUT)
 
 

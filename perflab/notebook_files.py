@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import papermill
+import zmq
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 
@@ -24,6 +25,7 @@ class OwnInterpreter(KernelSpecManager):
 class OwnKernelManager(AsyncKernelManager):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options, kernel_spec_manager=OwnInterpreter())
+        self.transport_encryption = "auto" if zmq.has("curve") else "disabled"
 
 
 def copy_notebooks(folder: Path) -> list[Path]:

@@ -1,6 +1,5 @@
 """Results on disk: Google Benchmark's JSON, with everything that it has no field for under the key `perflab`."""
 
-import json
 import os
 import re
 import secrets
@@ -17,6 +16,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
+from perflab.measure.memory import free_bytes
 from perflab.measure.row import FAILED, TIMED, Row
 from perflab.model import choose
 from perflab.results.foreign import Foreign
@@ -24,7 +24,7 @@ from perflab.results.table import RATES, is_timed
 from perflab.results.words import case_text, machine_of
 
 FORMAT = 1
-MOST_BYTES = 500_000_000
+MEMORY_PER_BYTE = 8  # that reading a file takes, with room to spare
 MOST_REPETITIONS = 10  # Google Benchmark's U test asks for nine; every round is kept under `perflab`
 
 
@@ -191,8 +191,9 @@ def restored(value: Any) -> Any:
 
 
 def read(path: Path) -> tuple[list[Row], dict[str, Any]]:
-    if (size := path.stat().st_size) > MOST_BYTES:
-        raise ValueError(f"{path} has {size:,} bytes; the limit for a results file is {MOST_BYTES:,}")
+    # The limit follows the machine, so that whatever `save` wrote opens somewhere.
+    if (size := path.stat().st_size) > (most := free_bytes() // MEMORY_PER_BYTE):
+        raise ValueError(f"{path} has {size:,} bytes; the limit is {most:,}, an eighth of the free memory")
     try:
         document = from_json(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:

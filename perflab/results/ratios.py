@@ -58,7 +58,9 @@ def speedup(row: Row, baseline: Row | None, paired: bool = True) -> Speedup:
 def baseline_among(rivals: Sequence[Row], name: str | None) -> Row | None:
     """The named kernel; by default the fastest peer or, with no peer, the first kernel."""
     timed = [row for row in rivals if is_timed(row) and name in (None, row.kernel)]
-    return min((row for row in timed if row.peer), key=net_seconds, default=next(iter(timed), None))
+    peers = (row for row in timed if row.peer)
+    # Past half the time, what is left after the empty call is mostly noise, and must not decide who is fastest.
+    return min(peers, key=lambda row: max(net_seconds(row), row.seconds / 2), default=next(iter(timed), None))
 
 
 def speedups(rows: Sequence[Row], baseline: str | None = None, paired: bool = True) -> list[Speedup]:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from perflab.measure.row import FAILED, TIMED, Row
 from perflab.measure.statistics import interval
-from perflab.results.words import case_text, params_text, shape_text
+from perflab.results.words import case_text, given_name, params_text, shape_text
 
 Item = TypeVar("Item")
 CASE_COLUMNS = ["name", "operator", "dtype", "layout", "shape", "params", "kernel", "threads", "cache", "misalign"]
@@ -106,7 +106,7 @@ def whole_pass(layers: list[Row], expected: int, point: int) -> Row:
     # A pass that lacks a layer has no time: it would look faster than it is.
     if untimed := [layer for layer in layers if not is_timed(layer)]:
         worst = next((layer for layer in untimed if layer.status in FAILED), untimed[0])
-        return replace(whole, status=worst.status, message=f"{worst.name or shape_text(worst)}: {worst.message}")
+        return replace(whole, status=worst.status, message=f"{given_name(worst) or shape_text(worst)}: {worst.message}")
     if len(layers) < expected:
         return replace(whole, status="skipped", message=f"ran only {len(layers)} of {expected} layers")
 

@@ -9,10 +9,22 @@ from statistics import geometric_mean, median
 from perflab.measure.row import FAILED, Row
 from perflab.results.ratios import NO_CLAIM, Speedup, baseline_among, net_seconds, speedup
 from perflab.results.table import grouped, is_timed, pass_of, pass_rows
-from perflab.results.words import CONDITIONS, case_text, counted, duration, percent, shape_text, shared_words, times
+from perflab.results.words import (
+    CONDITIONS,
+    case_text,
+    counted,
+    duration,
+    given_name,
+    params_text,
+    percent,
+    shape_text,
+    shared_words,
+    times,
+)
 
 Points = list[dict[str, Row]]  # for each case, its timed rows by kernel
 LIMITS = {"compute": "the peak compute rate", "call overhead": "the limit that a call's own cost sets"}
+problem_of = attrgetter("operator", "dtype", "layout", "shape")
 MOST_NAMED = 4  # kernels, passes or variants in one sentence
 
 
@@ -64,7 +76,7 @@ def ranking(points: Points) -> list[str]:
 
 
 def contest(points: Points, paired: bool) -> tuple[str, list[Speedup], list[str]]:
-    """The best kernel that is not a peer; its ratios to the fastest peer, or else to the runner-up; the other kernels."""
+    """The best kernel that is not a peer; its ratios to the fastest peer, or else to the runner-up; the others."""
     peers = {row.kernel for point in points for row in point.values() if row.peer}
     ranked = ranking(points)
     subject, *others = [kernel for kernel in ranked if kernel not in peers] or ranked
@@ -103,7 +115,7 @@ def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:
             own = (layer for layer in layers if layer.kernel == subject and pass_of(layer) == pass_of(row))
             slowest = max(own, key=lambda layer: layer.seconds * layer.count)
             share = percent(slowest.seconds * slowest.count / row.seconds)
-            yield f"Its slowest layer, {slowest.name or shape_text(slowest)}, takes {share} of that."
+            yield f"Its slowest layer, {given_name(slowest) or shape_text(slowest)}, takes {share} of that."
     if len(passes) > MOST_NAMED:
         yield f"The table of passes has {len(passes) - MOST_NAMED} more."
 
@@ -133,8 +145,10 @@ def one_case(found: Speedup) -> str:
 
 
 def place(row: Row, among: Sequence[Row]) -> str:
-    """A case, without the words that it shares with all the others."""
-    return case_text(row, without=shared_words(among)) or case_text(row)
+    """A case, in only the words that tell it from the others."""
+    twins = {params_text(other) for other in among if problem_of(other) == problem_of(row)}
+    needless = [*shared_words(among), *(twins if len(twins) == 1 else [])]
+    return case_text(row, without=needless) or case_text(row)
 
 
 def many_cases(subject: str, found: list[Speedup]) -> str:
@@ -157,12 +171,13 @@ def many_cases(subject: str, found: list[Speedup]) -> str:
     worst, best = (pick(claimed, key=attrgetter("value")) for pick in (min, max))
     if len(claimed) == 1:
         return f"{subject} takes {duration(best.row.seconds)} at {place(best.row, rows)}{one_case(best)}.{caveat}"
+    cases = counted(len(claimed), "case")
     mean = times(geometric_mean(each.value for each in claimed))
     if not any(each.verdict in ("faster", "slower") for each in claimed):
-        return f"{subject} and {rival} cannot be told apart in {counted(len(claimed), 'case')} (geometric mean {mean}).{caveat}"
+        return f"{subject} and {rival} cannot be told apart in {cases} (geometric mean {mean}).{caveat}"
     losses = sum(each.verdict == "slower" for each in claimed)
     return (
-        f"{subject} is {mean} as fast as {rival} (geometric mean of {counted(len(claimed), 'case')}"
+        f"{subject} is {mean} as fast as {rival} (geometric mean of {cases}"
         f"{f', slower in {losses}' if losses else ''}): at best {times(best.value)} ({place(best.row, rows)}),"
         f" at worst {times(worst.value)} ({place(worst.row, rows)}).{caveat}"
     )
@@ -186,7 +201,7 @@ def crossover(points: Points, paired: bool) -> str:
         return ""
     leaders = []
     for point in points:
-        best, *rest = sorted(point.values(), key=net_seconds)
+        best, *rest = sorted(point.values(), key=attrgetter("seconds"))
         if rest and speedup(best, rest[0], paired).verdict == "faster":
             leaders.append(best)
     leaders.sort(key=attrgetter("working_set_bytes", "shape"))

@@ -61,9 +61,15 @@ def params_text(row: Row) -> str:
     return " ".join(f"{name}={value}".replace(", ", ",") for name, value in sorted(row.params.items()))
 
 
+def given_name(row: Row) -> str:
+    """A case that has no name of its own is named by its description, which need not be said twice."""
+    description = " ".join(filter(None, [row.operator, row.dtype, row.layout, shape_text(row)]))
+    return "" if f"{row.name} ".startswith(f"{description} ") else row.name
+
+
 def case_parts(row: Row) -> list[str]:
     conditions = [f"{name}={getattr(row, name)}" for name, usual in CONDITIONS.items() if getattr(row, name) != usual]
-    return [row.name, row.operator, row.dtype, row.layout, shape_text(row), params_text(row), *conditions]
+    return [given_name(row), row.operator, row.dtype, row.layout, shape_text(row), params_text(row), *conditions]
 
 
 def case_text(row: Row, without: Collection[str] = ()) -> str:

@@ -80,7 +80,8 @@ class Report:
         failed = dict.fromkeys(row.kernel for row in rows if row.status in FAILED)
         checked = sum(row.status != "skipped" for row in rows)
         if failed:
-            outcome = f"FAIL: {', '.join(failed)} failed {sum(row.status in FAILED for row in rows):,} of {words.counted(checked, 'check')}."
+            failures = sum(row.status in FAILED for row in rows)
+            outcome = f"FAIL in {failures:,} of {words.counted(checked, 'result')}: {', '.join(failed)}."
         elif all("machine" in results.context for results in self.results) and checked:
             outcome = f"PASS: {words.counted(checked, 'result')} checked against the reference, and none is wrong."
         else:

@@ -49,6 +49,6 @@ def as_notebook(notebook: Any, report: Report) -> str:
 
 def as_page(notebook: Any, title: str) -> str:
     exporter = TemplateExporter(raw_template=(files("perflab.views") / "report.html.j2").read_text(encoding="utf-8"))
-    vega = vl_convert.javascript_bundle(vl_version=LAB_VEGA_LITE)
+    vega = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", LAB_VEGA_LITE)
     page, _ = exporter.from_notebook_node(notebook, {"title": title, "vega": vega})
     return page

@@ -112,9 +112,8 @@ def notes(rows: Sequence[Row]) -> list[str]:
     for (kernel, status), group in grouped(
         (row for row in rows if row.status in ("skipped", "inexact")), attrgetter("kernel", "status")
     ).items():
-        lines.append(
-            f"{kernel} is {status}{' (PASS~)' * (status == 'inexact')} in {words.counted(len(group), 'case')}: {group[0].message}"
-        )
+        what = "inexact (PASS~)" if status == "inexact" else status
+        lines.append(f"{kernel} is {what} in {words.counted(len(group), 'case')}: {group[0].message}")
     lines += [
         f"{kernel} runs a stand-in: {label}"
         for kernel, label in dict.fromkeys((row.kernel, row.stand_in) for row in rows)
@@ -126,7 +125,7 @@ def notes(rows: Sequence[Row]) -> list[str]:
 def results_text(results: Results) -> str:
     """Details first and the verdict last, where a terminal leaves it in view."""
     facts = words.machine_facts(results.context)
-    alone = grouped((row for row in results.rows if not row.network), attrgetter("operator"))
+    alone = grouped((row for row in results.rows if not row.network), attrgetter("operator", "dtype"))
     layers = grouped((row for row in results.rows if row.network), pass_of)
     statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(row.status for row in results.rows).items())
     failures = [f"{row.kernel}, {words.case_text(row)}: {row.status}: {row.message}" for row in results.failures]

@@ -105,9 +105,9 @@ def test_a_bad_file_is_named_with_its_cause(results, tmp_path, damage, cause):
 
 
 def test_an_oversized_file_is_refused_unread(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MOST_BYTES", 10)
+    monkeypatch.setattr(files, "free_bytes", lambda: 80)
     (tmp_path / "big.json").write_text("x" * 11)
-    with pytest.raises(ValueError, match=r"11 bytes; the limit .* is 10"):
+    with pytest.raises(ValueError, match=r"11 bytes; the limit is 10"):
         load(tmp_path / "big.json")
 
 

@@ -41,6 +41,14 @@ def test_no_claim_where_the_empty_call_is_over_half_the_time(row):
     assert "no ratio is claimed against numpy" in results.verdict
 
 
+def test_a_peer_that_is_mostly_call_is_passed_over_only_if_half_its_time_is_still_slower(row):
+    def baseline(torch):
+        rows = [row("tuned", US), row("numpy", 2 * US, call_seconds=0), row("torch", torch, call_seconds=torch - US)]
+        return Results(rows).ratios().loc[0, ["baseline", "verdict"]].tolist()
+
+    assert (baseline(5 * US), baseline(3 * US)) == (["numpy", "faster"], ["torch", "no claim"])
+
+
 def test_ratios_are_paired(row):
     ours, theirs = row("tuned", US, noise=0.3), row("numpy", US)
     theirs.samples = [1.05 * sample for sample in ours.samples]
@@ -96,7 +104,8 @@ def test_verdict_of_a_survey_names_the_worst_case(row):
     for point, (peer, factor) in enumerate([("numpy", 8), ("torch", 0.5), ("numpy", 16)]):
         rows += [row("tuned", US, point, 10 + point, noise=0), row(peer, factor * US, point, 10 + point, noise=0)]
     assert Results(rows).verdict == (
-        "tuned is 4.0x as fast as the fastest peer (geometric mean of 3 cases, slower in 1): at best 16x (12), at worst 0.50x (11)."
+        "tuned is 4.0x as fast as the fastest peer (geometric mean of 3 cases, slower in 1):"
+        " at best 16x (12), at worst 0.50x (11)."
     )
 
 
