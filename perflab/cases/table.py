@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,7 @@ from perflab.model import Case
 DELIMITERS = ",;\t"
 TITLE_LINES = 50
 NO_HEADER = "no header names the columns m, n and k, or `operator` and the shape"
+TOTAL = re.compile(r"(grand |sub-? ?)?totals?\b.*|sum:?", re.IGNORECASE)
 KEYWORDS = ("operator", "dtype", "layout", "cache", "weights")  # columns whose values may be in any letter case
 
 
@@ -85,6 +87,8 @@ def read_rows(name: str, header: list[str], rows: Iterable[tuple[Any, Sequence[A
         with located(f"row {number}"):
             if "operator" in header and "operator" not in row:
                 raise ValueError("`operator` is empty")
+            if any(isinstance(cell, str) and TOTAL.fullmatch(cell) for cell in row.values()):
+                raise ValueError("this looks like a row of totals; delete it, or rename it if it is a case")
             filled = set(row)
             workload.cases.append(take_case(row, dtype))
             if twice := repeated & (filled - set(row)):

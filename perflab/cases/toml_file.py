@@ -64,7 +64,7 @@ def parse(path: Path) -> dict[str, Any]:
         document = tomllib.loads(text)
     except RecursionError:
         raise ValueError(f"the nesting is over the limit of {MAX_NESTING} levels") from None
-    if document.get("format", FORMAT) != FORMAT:
+    if isinstance(document.get("format"), int) and document["format"] != FORMAT:
         raise ValueError(f"format {document['format']!r} is not one that this perflab reads ({FORMAT}); upgrade it")
     for key, value in document.items():
         kind, described = KEYS[choose("key", key, KEYS)]

@@ -7,9 +7,9 @@ onnx = pytest.importorskip("onnx")
 
 @pytest.fixture
 def read(tmp_path):
-    def read(inputs, nodes, weights=(), **options):
+    def read(inputs, nodes, weights=(), opset=19, **options):
         """Weights are declared as living in a file that does not exist: only their shapes may be read."""
-        header = '<ir_version: 9, opset_import: ["" : 19, "other" : 1]>'
+        header = f'<ir_version: 9, opset_import: ["" : {opset}, "other" : 1]>'
         model = onnx.parser.parse_model(f"{header} net ({inputs}) => (float[] y) {{ {nodes} }}")
         for node in model.graph.node:
             node.name = node.output[0]
@@ -59,6 +59,19 @@ def test_attention_with_computed_shapes(read):
         y = MatMul (left, right)"""
     found = read("float[batch, tokens, 32] x", nodes, {"w": (32, 32)}, batch=3, tokens=5, dtype="f16")
     assert described(found) == [("q", "gemm f16 nn 15x32x32 weights=packed", 1), ("y", "gemm f16 nn 5x5x8", 12)]
+
+
+def test_shapes_are_computed_by_the_rules_of_the_models_opset(read):
+    nodes = """
+        size = Shape (x)
+        first = Constant <value = int64 {0}> ()
+        rows = Gather (size, first)
+        listed = Unsqueeze <axes = [0]> (rows)
+        rest = Constant <value = int64[1] {-1}> ()
+        target = Concat <axis = 0> (listed, rest)
+        flat = Reshape (x, target)
+        y = MatMul (flat, w)"""
+    assert read("float[2, 3, 4] x", nodes, {"w": (12, 5)}, opset=11).cases[0].shape == (2, 5, 12)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ BAD_TABLES = {
     "row 2: m .*'12,544'": 'm,n,k\n"12,544",64,147',
     "row 2: n '1.000' is ambiguous": "m;n;k\n1;1.000;3",
     "row 4: gemm needs": "title\nm,n,k\n\n1,,3",
-    "row 3: m 'Total'": "m,n,k\n1,2,3\nTotal,2,3",
+    "row 3: .*totals": "name,m,n,k\nfc,1,2,3\nTotal,1,2,3",
     "two columns are headed `n`": "m,n,k,N\n1,2,3,4",
     "row 2: gemm needs either": "m,n,k,shape\n1,2,3,4x5x6",
     "row 3: `operator` is empty": "operator,shape\nrelu,5\n,6",
