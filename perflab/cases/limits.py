@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 MAX_CASES = 100_000
+MAX_COLUMNS = 16_384  # as in a spreadsheet
 MAX_NESTING = 32
 MAX_TOML_BYTES = 2**20
 MAX_TABLE_BYTES = 2**23

@@ -91,7 +91,7 @@ class Tensors:
         if node.op_type == "Shape" and (shape := self.shape(names[0])) is not None:
             self.values[node.output[0]] = np.array(shape[settings.get("start") : settings.get("end")], np.int64)
         elif node.op_type in SHAPE_ARITHMETIC and set(known) == set(names) and all(map(self.is_small, node.output)):
-            ends = ([helper.make_empty_tensor_value_info(name) for name in side] for side in (known, node.output))
+            ends: Any = ([helper.make_empty_tensor_value_info(name) for name in side] for side in (known, node.output))
             graph = helper.make_graph([node], "step", *ends)  # for a bare node, the evaluator ignores the opset
             results: Any = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, known)
             self.values.update(zip(node.output, map(np.asarray, results), strict=True))

@@ -51,6 +51,8 @@ def size_of(settings: Mapping[str, Any]) -> int:
 
 
 def values_of(name: str, value: Any) -> Sequence[Any]:
+    if isinstance(value, range):  # whose `len` may overflow
+        refuse_above(MAX_CASES, -((value.start - value.stop) // value.step), "cases")
     if isinstance(value, Iterator):
         value = list(islice(value, MAX_CASES + 1))
     if not isinstance(value, list | range | np.ndarray) or getattr(value, "ndim", 1) == 0:
@@ -81,7 +83,8 @@ def make_case(operator: Operator, /, **settings: Any) -> Case:
     """One case from Python values or typed text: `Operator.case`, and the fields that belong to no operator."""
     given = {name: settings.pop(name, None) for name in CASE_FIELDS}
     fields = {name: CASE_FIELDS[name](value) for name, value in given.items() if value is not None}
-    case = operator.case(**{name: tuple(v) if isinstance(v, list) else v for name, v in settings.items()})
+    settings |= {name: tuple(value) for name, value in settings.items() if isinstance(value, list)}
+    case = operator.case(**settings)
     return replace(case, **fields) if fields else case
 
 

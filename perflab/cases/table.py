@@ -5,13 +5,14 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from perflab.cases.collection import Workload
-from perflab.cases.limits import MAX_CASES, MAX_TABLE_BYTES, located, read_text, refuse_above
+from perflab.cases.limits import MAX_CASES, MAX_COLUMNS, MAX_TABLE_BYTES, located, read_text, refuse_above
 from perflab.cases.sweeps import CASE_FIELDS, find_operator, make_case, whole_number
 from perflab.model import Case
 
@@ -23,16 +24,16 @@ KEYWORDS = ("operator", "dtype", "layout", "cache", "weights")  # columns whose 
 
 
 def read_csv(path: Path, dtype: str | None) -> Workload:
-    lines = io.StringIO(read_text(path, MAX_TABLE_BYTES), newline=None)
+    text = read_text(path, MAX_TABLE_BYTES)
+    refuse_above(MAX_CASES + TITLE_LINES, max(text.count("\n"), text.count("\r")), "lines")
+    lines = io.StringIO(text, newline=None)
     try:
         header_number, delimiter, header = find_header(lines)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        filled = ((number, cells) for number, cells in enumerate(reader, header_number + 1) if "".join(cells).strip())
-        rows = list(islice(filled, MAX_CASES + 1))
+        rows = [(number, cells) for number, cells in enumerate(reader, header_number + 1) if "".join(cells).strip()]
     except csv.Error as error:
         raise ValueError(f"not a readable table: {error}") from None
-    if len(rows) > MAX_CASES:
-        refuse_above(MAX_CASES, len(rows) + sum(1 for _ in lines), "rows")
+    refuse_above(MAX_CASES, len(rows), "rows")
     for number, cells in rows:
         with located(f"row {number}"):
             check_alignment(cells, header, rows[0][1], delimiter)
@@ -58,6 +59,7 @@ def is_header(names: list[str]) -> bool:
 def find_header(lines: Iterable[str]) -> tuple[int, str, list[str]]:
     """The header tells the delimiter, and anything above it is a title."""
     for number, line in enumerate(islice(lines, TITLE_LINES), 1):
+        refuse_above(MAX_COLUMNS, max(map(line.count, DELIMITERS)) + 1, "columns")
         for delimiter in DELIMITERS:
             if is_header(names := headings(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))):
                 return number, delimiter, names
@@ -78,7 +80,7 @@ def check_alignment(cells: list[str], header: list[str], first_row: list[str], d
 def read_rows(name: str, header: list[str], rows: Iterable[tuple[Any, Sequence[Any]]], dtype: str | None) -> Workload:
     """A column headed `layer` says that the rows are a network, in order."""
     workload, unused = Workload(name, network="layer" in header), dict[str, None]()
-    repeated = {heading for index, heading in enumerate(header) if heading in header[:index]}
+    repeated = {heading for heading, count in Counter(header).items() if count > 1}
     for number, cells in rows:
         stripped = (cell.strip() if isinstance(cell, str) else cell for cell in cells)
         row = {heading: cell for heading, cell in zip(header, stripped, strict=False) if str(cell)}

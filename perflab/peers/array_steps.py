@@ -120,7 +120,7 @@ def shifted_slices(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) ->
         (rows, columns), (x, halfway), (halfway, result), zip(*geometry(case), strict=True), strict=True
     ):
         source, target = source.swapaxes(0, axis), target.swapaxes(0, axis)
-        count, whole, ragged = np.zeros(len(target), np.float32), [], []
+        count, whole, ragged = np.zeros(len(target), np.float32), list[Arrays](), list[Arrays]()
         for offset in range(-padding, window * dilation - padding, dilation):
             first, last = max(0, -(offset // stride)), min(len(target), -((offset - len(source)) // stride))
             if first < last:

@@ -17,8 +17,9 @@ import numpy as np
 from perflab.model import DTYPES, QUANTISED, Arrays, Call, Case, Kernel, Skip
 
 Idiom = Callable[[Case, Arrays, np.ndarray], Call]
-TRIALS = 5
-TRIAL_SECONDS = 0.005  # no new trial of an idiom starts after this long
+TRIALS = 8
+TRIAL_SECONDS = 0.005  # three trials that take this long are enough
+SLOW_SECONDS = 0.05  # and so are two that take this long
 REMEMBERED = 4096
 
 
@@ -31,7 +32,10 @@ class Lazy:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # inspection and pickling must not import it
             raise AttributeError(name)
-        return getattr(import_module(self._name), name)
+        try:
+            return getattr(import_module(self._name), name)
+        except ModuleNotFoundError as missing:
+            raise Skip(f"{missing.name} is not installed") from None
 
 
 @dataclass(frozen=True)
@@ -65,18 +69,19 @@ class Peer:
             return replace(call, empty=empty_call(self.winners[key], smallest(case)))
 
     def race(self, case: Case, inputs: Arrays, out: np.ndarray) -> tuple[Idiom, Call]:
-        best, winner, reasons = inf, None, []
+        best, winner, reasons, failure = inf, None, [], None
         with preserved(out, case.operator.reads_output(case)):
             for idiom in self.idioms:
                 try:
                     call = self.usable(idiom, case, inputs, out)
+                    if (seconds := best_time(call, best)) < best:
+                        best, winner = seconds, (idiom, call)
                 except Skip as reason:
                     reasons.append(str(reason))
-                    continue
-                if (seconds := best_time(call, best)) < best:
-                    best, winner = seconds, (idiom, call)
+                except (AttributeError, RuntimeError) as error:  # not every version and build has every idiom
+                    failure = error
         if winner is None:
-            raise Skip(next(filter(None, reasons), f"has no {case.operator.name} in {case.dtype}"))
+            raise failure or Skip(next(filter(None, reasons), f"has no {case.operator.name} in {case.dtype}"))
         return winner
 
     @staticmethod
@@ -105,13 +110,14 @@ def preserved(array: np.ndarray, matters: bool) -> Iterator[None]:
 
 
 def best_time(call: Call, to_beat: float) -> float:
-    call()  # libraries compile and allocate on the first call
-    best, deadline = inf, perf_counter() + TRIAL_SECONDS
-    for _ in range(TRIALS):
+    """The least of a few trials. The first may compile and allocate, and any one may be interrupted."""
+    best, spent = inf, 0.0
+    for trial in range(TRIALS):
         start = perf_counter()
         call()
-        best = min(best, perf_counter() - start)
-        if perf_counter() > deadline or best > 4 * to_beat:
+        seconds = perf_counter() - start
+        best, spent = min(best, seconds), spent + (seconds if trial else 0)
+        if trial >= 1 and (best > 4 * to_beat or spent > SLOW_SECONDS) or trial >= 2 and spent > TRIAL_SECONDS:
             break
     return best
 

@@ -56,6 +56,10 @@ class Model:
         self.graph.operators.append(node)
         return output
 
+    def transposed(self, source: int, axes: tuple[int, ...], dtype: np.dtype, quant: Quant | None = None) -> int:
+        result = self.tensor(tuple(self.graph.tensors[source].shape[axis] for axis in axes), dtype, quant)
+        return self.node("TRANSPOSE", [source, self.constant(np.array(axes, np.int32))], result)
+
     def call(self, out: np.ndarray) -> Call:
         """Run the model; its last node gives the result, which is shaped like `out`."""
         need_dense(out)
@@ -74,7 +78,7 @@ class Model:
                     interpreter.set_tensor(index, array)
                 interpreter.invoke()
         except RuntimeError as refusal:
-            raise Skip(f"refuses it: {str(refusal).splitlines()[0]}") from None
+            raise Skip(f"refuses it: {str(refusal).partition('Node number')[0]}") from None
         result, shape = self.graph.outputs[0], out.shape
         return Call(interpreter.invoke, fetch=lambda: interpreter.get_tensor(result).reshape(shape))
 

@@ -10,7 +10,17 @@ import numpy as np
 from perflab.model import Arrays, Call, Case
 from perflab.peers.idioms import Library, need, need_dense
 from perflab.peers.litert_model import ABSENT, Model, schema
-from perflab.peers.settings import extremes, geometry, is_packed, is_quantised, quants, scalings, spatial_axes, stored
+from perflab.peers.settings import (
+    Quant,
+    extremes,
+    geometry,
+    is_packed,
+    is_quantised,
+    quants,
+    scalings,
+    spatial_axes,
+    stored,
+)
 
 LITERT = Library("litert", "ai_edge_litert")
 
@@ -63,26 +73,23 @@ def windowed(case: Case, x: np.ndarray, out: np.ndarray, fill: float | None, add
     need_dense(x)
     model, (window, stride, dilation, padding) = Model(case.threads), map(np.array, geometry(case))
 
-    def through(operator: str, source: int, shape: Any, argument: Any, *more: int) -> int:
-        constant = model.constant(np.array(argument, np.int32))
-        return model.node(operator, [source, constant, *more], model.tensor(tuple(shape), x.dtype))
-
     image, (images, *size, channels) = model.feed(x), case.shape
     if case.layout == "nchw":
-        image = through("TRANSPOSE", image, case.shape, (0, 2, 3, 1))
+        image = model.transposed(image, (0, 2, 3, 1), x.dtype)
     pooled = [out.shape[axis] for axis in spatial_axes(case)]
     overhang = np.maximum((np.array(pooled) - 1) * stride + (window - 1) * dilation + 1 - size, 0)
     same = padding.any() and all(pooled == -(-np.array(size) // stride)) and all(overhang // 2 == padding)
     if padding.any() and not same:
         need(fill is not None, "has only the padding that it calls SAME")
         value = [model.constant(np.array(fill, x.dtype))] if fill else []
-        margins = [(0, 0), *zip(padding, padding, strict=True), (0, 0)]
-        image = through("PADV2" if value else "PAD", image, (images, *(size + 2 * padding), channels), margins, *value)
+        margins = model.constant(np.array([(0, 0), *zip(padding, padding, strict=True), (0, 0)], np.int32))
+        padded = model.tensor((images, *(size + 2 * padding), channels), x.dtype)
+        image = model.node("PADV2" if value else "PAD", [image, margins, *value], padded)
     result = model.tensor((images, *pooled, channels), x.dtype)
     mode = schema.Padding.SAME if same else schema.Padding.VALID
     add_node(model, image, result, padding=mode, strideH=int(stride[0]), strideW=int(stride[1]))
     if case.layout == "nchw":
-        through("TRANSPOSE", result, out.shape, (0, 3, 1, 2))
+        model.transposed(result, (0, 3, 1, 2), x.dtype)
     return model.call(out)
 
 
@@ -115,17 +122,21 @@ def depthwise_convolution(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
 
 def fully_connected(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
     need(scalings(case) == (1, 0), "has no alpha or beta")
-    need(case.layout[0] == "n" and (is_packed(case) or case.layout[1] == "t"))
     model, (a, b), (a_quant, b_quant, output_quant) = Model(case.threads), inputs, quants(case)
     need(case.dtype != "qs8" or b_quant[1] == 0, "needs int8 weights to have a zero point of 0")
-    operands = [model.feed(a, a_quant), (model.constant if is_packed(case) else model.feed)(b.T, b_quant), ABSENT]
+
+    def along_k(array: np.ndarray, quant: Quant) -> int:
+        if array.flags.c_contiguous:
+            return model.feed(array, quant)
+        return model.transposed(model.feed(array.T, quant), (1, 0), array.dtype, quant)
+
+    operands = [along_k(a, a_quant), (model.constant if is_packed(case) else along_k)(b.T, b_quant), ABSENT]
     model.node("FULLY_CONNECTED", operands, model.tensor(out.shape, out.dtype, output_quant), "FullyConnectedOptions")
     return model.call(out)
 
 
 def batch_matmul(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
-    need(scalings(case) == (1, 0))
-    need(case.dtype != "qu8", "takes uint8 only in layout nt, or with packed weights")
+    need(scalings(case) == (1, 0) and case.dtype != "qu8")
     model, (a, b), (a_quant, b_quant, output_quant) = Model(case.threads), stored(case, *inputs), quants(case)
     operands = [model.feed(a, a_quant), (model.constant if is_packed(case) else model.feed)(b, b_quant)]
     transposes = {"adjX": case.layout[0] == "t", "adjY": case.layout[1] == "t"}

@@ -44,7 +44,10 @@ def test_a_convolutional_model(read):
         ("mean", "global_average_pool f32 nchw 2x8x8x8", 1),
         ("y", "gemm f32 nt 2x10x8 alpha=2.0 weights=packed", 1),
     ]
-    assert sorted(found.left_out) == ["Flatten (1 x): no counterpart", "the bias of Conv and Gemm (1 x): no counterpart"]
+    assert sorted(found.left_out) == [
+        "Flatten (1 x): no counterpart",
+        "the bias of Conv and Gemm (1 x): no counterpart",
+    ]
 
 
 def test_attention_with_computed_shapes(read):

@@ -40,7 +40,8 @@ def test_a_parameter_goes_to_the_dtypes_that_take_it():
         ("relu", {"value_range": (1, 0)}, "value_range"),
         ("gemm", {"shape": [4, 5, 6]}, 'as one value it is "4, 5, 6"'),
         ("max_pool", {"window": [3, 3]}, '"3x3"'),
-        ("relu", {"shape": range(10**9), "threads": [1, 2]}, "2,000,000,000 cases is over the limit of 100,000"),
+        ("relu", {"shape": range(10**5), "threads": [1, 2]}, "200,000 cases is over the limit of 100,000"),
+        ("relu", {"shape": range(10**30)}, "over the limit of 100,000"),
         ("relu", {"shape": itertools.count(1)}, "over the limit of 100,000"),
     ],
 )

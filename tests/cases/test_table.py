@@ -65,7 +65,7 @@ BAD_TABLES = {
     "row 2: gemm needs either": "m,n,k,shape\n1,2,3,4x5x6",
     "row 3: `operator` is empty": "operator,shape\nrelu,5\n,6",
     "row 2: an unclosed quote": 'm,n,k,note\n1,2,3,"open\n4,5,6,\n',
-    "150,000 rows is over the limit of 100,000": "m,n,k\n" + "1,1,1\n" * 150_000,
+    "150,001 lines is over the limit of 100,050": "m,n,k\n" + "1,1,1\n" * 150_000,
 }
 
 

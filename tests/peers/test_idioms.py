@@ -130,6 +130,17 @@ def test_the_fastest_idiom_wins_and_is_remembered(monkeypatch):
     assert prepared == [1e-6]
 
 
+def test_an_idiom_that_this_build_lacks_is_an_error_only_if_no_other_works():
+    def missing(case, inputs, out):
+        raise AttributeError("no such function")
+
+    (case,) = sweep("relu", shape=100)
+    library = idioms.Library("fake", "")
+    assert library.kernel(missing, lambda *_: Call(lambda: 7)).prepare(case, *problem(case))() == 7
+    with pytest.raises(AttributeError, match="no such function"):
+        library.kernel(missing).prepare(case, *problem(case))
+
+
 def test_racing_idioms_keeps_an_output_that_is_also_an_input():
     (case,) = sweep("gemm", shape=(3, 4, 5), beta=2)
     inputs, out = problem(case)
