@@ -27,6 +27,7 @@ def read_onnx(path: Path, dtype: str | None, dims: dict[str, Any]) -> Workload:
         model = onnx.load_model_from_string(read_bytes(path, MAX_MODEL_BYTES))
     except DecodeError:
         raise ValueError("not an ONNX model, or a truncated one, or one nested over 100 levels deep") from None
+    require(model.HasField("graph"), "not an ONNX model: it holds no graph")
     refuse_above(MAX_CASES, len(model.graph.node), "nodes")
     tensors = Tensors(model, dims)
     sizes = ", ".join(f"{name}={size}" for name, size in dims.items())

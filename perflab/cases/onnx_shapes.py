@@ -88,6 +88,8 @@ class Tensors:
             {name: numpy_helper.from_array(value) for name, value in known.items()},
             opset_imports=[helper.make_opsetid("", self.opset)],
         )
+        if any(each.t.data_location == onnx.TensorProto.EXTERNAL for each in node.attribute):
+            return  # evaluating it would open another file
         if node.op_type == "Shape" and (shape := self.shape(names[0])) is not None:
             self.values[node.output[0]] = np.array(shape[settings.get("start") : settings.get("end")], np.int64)
         elif node.op_type in SHAPE_ARITHMETIC and set(known) == set(names) and all(map(self.is_small, node.output)):

@@ -117,7 +117,7 @@ def best_time(call: Call, to_beat: float) -> float:
         call()
         seconds = perf_counter() - start
         best, spent = min(best, seconds), spent + (seconds if trial else 0)
-        if trial >= 1 and (best > 4 * to_beat or spent > SLOW_SECONDS) or trial >= 2 and spent > TRIAL_SECONDS:
+        if (trial >= 1 and (best > 4 * to_beat or spent > SLOW_SECONDS)) or (trial >= 2 and spent > TRIAL_SECONDS):
             break
     return best
 
