@@ -74,9 +74,12 @@ def validate_out(out: Any, shape: Shape, dtype: np.dtype) -> None:
         reach += stride * (length - 1)
 
 
-def _refuse_overlap(x: np.ndarray, out: np.ndarray) -> None:
-    if np.shares_memory(x, out):
-        raise ValueError("out overlaps an input; give it memory of its own")
+def _refuse_overlap(inputs: Arrays, out: np.ndarray, in_place: bool) -> None:
+    for x in inputs:
+        if in_place and x is out:
+            continue
+        if np.shares_memory(x, out) and not (in_place and (x.ctypes.data, x.strides) == (out.ctypes.data, out.strides)):
+            raise ValueError("out overlaps an input; give it memory of its own")
 
 
 def apply(pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int, *settings: Any) -> np.ndarray:
@@ -106,9 +109,8 @@ def _apply(pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int,
         return _first_time(pose(*inputs, *settings), inputs, out, threads, None)
     if out is None:
         out = np.empty(out_shape, first.dtype)
-    elif not (in_place and out is first):
-        for x in inputs:
-            _refuse_overlap(x, out)
+    else:
+        _refuse_overlap(inputs, out, in_place)
     entry(*inputs, out, *rest)
     return out
 
@@ -122,9 +124,7 @@ def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: H
     if out is None:
         out = np.empty(problem.out_shape, dtype)
     validate_out(out, problem.out_shape, dtype)
-    for x in inputs:
-        if not (problem.in_place and out is x):
-            _refuse_overlap(x, out)
+    _refuse_overlap(inputs, out, problem.in_place)
     if not out.size:
         return out
 

@@ -28,9 +28,7 @@ from perflab.simd.threads import Team
 LANES = lanes(np.float32)
 STRIP = 4 * LANES  # four independent sums keep the adders busy while each waits for its last result
 CHUNK = 2048  # channels at a time: their sums stay in L1
-RUN = (
-    256  # additions in 16 or 32 bits before a sum moves on to float64: 8-bit ones cannot overflow, floats drift little
-)
+RUN = 32  # additions before a sum moves on to float64: integers cannot overflow, and floats drift little
 THREAD_BYTES = 512 << 10
 
 

@@ -93,7 +93,9 @@ def _grid(dtype: str, layout: str) -> Iterator[tuple[Shape, dict[str, Any]]]:
         yield from ((shape, params) for params in settings)
 
 
-def _operator(name: str, reference: Callable[..., np.ndarray], kind: type, dtypes: tuple[str, ...], others: tuple[Kernel, ...]) -> Operator:
+def _operator(
+    name: str, reference: Callable[..., np.ndarray], kind: type, dtypes: tuple[str, ...], others: tuple[Kernel, ...]
+) -> Operator:
     def magnitude(x: np.ndarray, layout: str, window: Pair, stride: Pair, dilation: Pair, padding: Pair) -> np.ndarray:
         return reference(np.abs(x), layout, window, stride, dilation, padding)
 
