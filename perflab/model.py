@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,17 @@ def whole_numbers(what: str, value: Any) -> Shape:
     raise ValueError(f"{what} {value!r} must be whole numbers below 2**63, such as 1e6 or 1x7x7x1000")
 
 
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    function = getattr(function, "py_func", function)
+    return (_remembered_signature if isinstance(function, Hashable) else inspect.signature)(function)
+
+
+_remembered_signature = lru_cache(256)(inspect.signature)  # a check asks thousands of times
+
+
 def parameter_names(function: Callable[..., Any]) -> list[str]:
     try:
-        return list(inspect.signature(getattr(function, "py_func", function)).parameters)
+        return list(signature(function).parameters)
     except ValueError:  # some built-in functions have no signature
         return []
 
@@ -186,7 +194,7 @@ def bind(function: Callable[..., Any], case: Case, inputs: Arrays, out: np.ndarr
     returns = "out" not in names
     if not named:
         return Call(function, tuple(arrays), returns)
-    bound = inspect.signature(getattr(function, "py_func", function)).bind(*arrays, **named)
+    bound = signature(function).bind(*arrays, **named)
     if is_numba:
         bound.apply_defaults()
         return Call(function, tuple(bound.arguments.values()), returns)

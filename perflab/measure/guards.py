@@ -47,14 +47,15 @@ class Arena:
 
     def place(self, array: np.ndarray, placement: str) -> np.ndarray:
         """A copy of `array` with the same strides."""
-        low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
-        span = high - low
+        span, first = array.nbytes, 0
+        if array.size and not array.flags.forc:
+            low, high = byte_bounds(array)
+            span, first = high - low, array.ctypes.data - low
         margin = PAGE * min(1 + span // PAGE, 256)  # wide enough for an index with its axes swapped
         self._reserve(span + 2 * margin)
         starts = {ALIGNED: margin, MISALIGNED: margin + array.itemsize, AT_START: 0, AT_END: self.memory.size - span}
         start = starts[placement]
-        offset = start + array.ctypes.data - low
-        self.array = np.ndarray(array.shape, array.dtype, self.memory, offset, array.strides)
+        self.array = np.ndarray(array.shape, array.dtype, self.memory, start + first, array.strides)
         self.before = self.memory[max(0, start - margin) : start]
         self.inside = self.memory[start : start + span]
         self.after = self.memory[start + span : start + span + margin]
@@ -68,9 +69,10 @@ class Arena:
     def stray_write(self) -> str:
         """Where the bytes around the array have changed, if they have."""
         size = self.array.itemsize
-        for margin, where in ((self.after, "past the end"), (self.before[::-1], "before the start")):
-            if (changed := np.flatnonzero(margin != self.filler)).size:
-                return f"up to {changed[-1] // size + 1} element(s) {where}"
+        for margin, outwards, where in ((self.after, 1, "past the end"), (self.before, -1, "before the start")):
+            if margin.tobytes() != bytes([self.filler]) * margin.size:
+                reach = np.flatnonzero(margin[::outwards] != self.filler)[-1] // size + 1
+                return f"{'1 element' if reach == 1 else f'up to {reach} elements'} {where}"
         if self.inside.size > self.array.nbytes:
             values = self.array.copy()
             self.array[...] = np.full(size, self.filler, np.uint8).view(self.array.dtype)[0]

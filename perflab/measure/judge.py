@@ -64,7 +64,7 @@ class Judge:
             errors = expectation.errors(piece)
             error = float(errors.max(initial=0))
             max_error = max(max_error, error)
-            if expectation.accepts(errors):
+            if error == 0 or expectation.accepts(errors):
                 self._accepted[key] = error
                 continue
             inexact = inexact and bool((errors <= expectation.peer_tolerance).all())

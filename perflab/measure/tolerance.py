@@ -13,6 +13,7 @@ from perflab.model import Arrays, Case, call_with
 STEPS = 0.8  # rounding to nearest errs by half a step of the output type, and truncating by up to a whole one
 PEER_STEPS = 2.0
 PEER_FACTOR = 16  # on the rounding of a peer's f32 sum
+FUNCTION_ROUNDINGS = 32  # for whatever else an unknown operator does, such as exp
 F32_ROUNDOFF = 2.0**-24
 F16_ROUNDOFF = 2.0**-11
 
@@ -26,17 +27,17 @@ def terms(case: Case) -> int:
     return case.operator.terms(case) if case.operator.terms else max(case.shape, default=1)
 
 
-def roundings(case: Case) -> float:
+def roundings(case: Case, repeated_values: bool) -> float:
     """How many rounding errors of the magnitude can pile up in one output."""
     count = terms(case)
     if case.operator.terms:
         return count + 4  # one for each addition, in any order, and a few for scaling
-    return likely_roundings(count)
+    return count + FUNCTION_ROUNDINGS if repeated_values else likely_roundings(count)  # equal terms err the same way
 
 
 def likely_roundings(count: int) -> float:
     """Where the length of the sum is only a guess, the worst case would pass too much: errors mostly cancel."""
-    return min(count, 4 * count**0.5) + 32
+    return min(count, 4 * count**0.5) + FUNCTION_ROUNDINGS
 
 
 def step(values: np.ndarray, dtype: np.dtype) -> Any:
@@ -82,6 +83,7 @@ class Expectation:
         self.small_integers = small_integers
         self.values = evaluate(case.operator.reference, case, inputs, old_out)
         self.exact = terms(case) == 0
+        self.roundings = roundings(case, repeated_values=small_integers)
 
     @cached_property
     def magnitude(self) -> np.ndarray:
@@ -99,7 +101,7 @@ class Expectation:
     def tolerance(self) -> Any:
         if self.exact or self.dtype.kind != "f":
             return 0.0 if self.exact else STEPS
-        summing = roundings(self.case) * F32_ROUNDOFF * self.magnitude
+        summing = self.roundings * F32_ROUNDOFF * self.magnitude
         if self.small_integers:
             summing = np.minimum(summing, self._quarter_of_a_term())
         return STEPS * step(self.values, self.dtype) + summing
@@ -116,7 +118,7 @@ class Expectation:
         """No sum is larger than its magnitude, so a result within this saves computing that."""
         if self.exact or self.small_integers or self.dtype.kind != "f":
             return self.tolerance
-        return STEPS * step(self.values, self.dtype) + roundings(self.case) * F32_ROUNDOFF * finite_sizes(self.values)
+        return STEPS * step(self.values, self.dtype) + self.roundings * F32_ROUNDOFF * finite_sizes(self.values)
 
     @property
     def peer_tolerance(self) -> Any:
@@ -126,7 +128,7 @@ class Expectation:
         if self.exact:
             return 0.0
         roundoff = F16_ROUNDOFF if self.dtype == np.float16 else PEER_FACTOR * F32_ROUNDOFF
-        return PEER_STEPS * step(self.values, self.dtype) + roundings(self.case) * roundoff * self.magnitude
+        return PEER_STEPS * step(self.values, self.dtype) + self.roundings * roundoff * self.magnitude
 
     def errors(self, actual: np.ndarray) -> np.ndarray:
         """Each element's distance from the reference: 0 for a matching NaN or infinity, infinite for any other."""
