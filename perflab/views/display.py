@@ -49,8 +49,15 @@ def page(*parts: str) -> str:
     return f'<div class="perflab tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def verdict_html(sentence: str, ok: bool = True) -> str:
-    return f'<p class="perflab-verdict{"" if ok else " perflab-bad"}">{escape(sentence)}</p>'
+def headline(verdict: str) -> tuple[str, str]:
+    """The first sentence, and the rest."""
+    first, stop, rest = verdict.partition(". ")
+    return first + stop.strip(), rest
+
+
+def verdict_html(verdict: str, ok: bool = True) -> str:
+    first, rest = map(escape, headline(verdict))
+    return f'<p class="perflab-verdict{"" if ok else " perflab-bad"}">{first} <span>{rest}</span></p>'
 
 
 def folded(title: str, content: str, is_open: bool = False) -> str:
@@ -65,11 +72,14 @@ def notes_html(lines: list[str], kind: str = "") -> str:
 def mark(rows: list[Row], colour: str) -> str:
     by_status = grouped(rows, lambda row: row.status)
     status = next(status for status in (*FAILED, "inexact", "ok", "skipped") if status in by_status)
-    kind, sign = ("fail", "\u2717") if status in FAILED else ("skip", "\u2013") if status == "skipped" else ("pass", "\u2713")
+    kind, sign = (
+        ("fail", "\u2717") if status in FAILED else ("skip", "\u2013") if status == "skipped" else ("pass", "\u2713")
+    )
     counts = ", ".join(f"{len(group):,} {name}" for name, group in by_status.items())
     reason = next((f": {row.message}" for row in rows if row.message), "")
     return (
-        f'<span class="perflab-mark perflab-{kind}" title="{escape(counts + reason)}"><i style="background:{colour}"></i>'
+        f'<span class="perflab-mark perflab-{kind}" title="{escape(counts + reason)}">'
+        f'<i style="background:{colour}"></i>'
         f"{escape(rows[0].kernel)} <b>{sign}{'' if status == 'ok' else ' ' + status}</b></span>"
     )
 
@@ -120,12 +130,16 @@ def table_html(frame: pd.DataFrame, most: int = MOST_ROWS) -> str:
             kind = ' class="perflab-number"' if pd.api.types.is_numeric_dtype(column) else ""
             columns[f"<th{kind}>{escape(title)}</th>"] = [f"<td{kind}>{escape(cell)}</td>" for cell in cells]
     body = "".join(f"<tr>{''.join(cells)}</tr>" for cells in zip(*columns.values(), strict=True))
-    cut = notes_html([f"The first {most:,} of {len(frame):,} rows; the saved results have them all."] * (len(frame) > most))
-    return f'<div class="perflab-table"><table><thead><tr>{"".join(columns)}</tr></thead><tbody>{body}</tbody></table></div>{cut}'
+    cut = notes_html(
+        [f"The first {most:,} of {len(frame):,} rows; the saved results have them all."] * (len(frame) > most)
+    )
+    table = f"<table><thead><tr>{''.join(columns)}</tr></thead><tbody>{body}</tbody></table>"
+    return f'<div class="perflab-table">{table}</div>{cut}'
 
 
-def readable(table: pd.DataFrame, most: int = MOST_ROWS) -> str:
+def readable(table: pd.DataFrame, rows: list[Row], most: int = MOST_ROWS) -> str:
     """The columns that people read. Failures come first where the table is cut short."""
+    table = table.assign(name=[words.given_name(row) for row in rows])
     if len(table) > most:
         table = table.sort_values("status", key=lambda status: ~status.isin(FAILED), kind="stable")
     table = table.assign(
@@ -134,6 +148,8 @@ def readable(table: pd.DataFrame, most: int = MOST_ROWS) -> str:
         message=table.message.where(table.message != "", table.stand_in),
     )
     varied = [name for name in _CASE if name in table and (name == "shape" or table[name].nunique() > 1)]
+    if "params" in varied and table.groupby(["operator", "dtype"]).params.nunique().max() == 1:
+        varied.remove("params")  # they only follow the dtype
     padded = ["useful_ops_per_second"] * bool(table.useful_ops.between(1, table.ops - 1).any())
     rates = ["bytes_per_second", "ops_per_second", *padded, "items_per_second"]
     wanted = [*varied, "kernel", "seconds", "spread", "speedup", "baseline", *rates, "limit_fraction", "bound"]
@@ -144,7 +160,9 @@ def results_table(results: Results, most: int = MOST_ROWS) -> str:
     """The whole passes, if there are any, then every row."""
     if not results.rows:
         return ""
-    return (readable(results.passes) if results.pass_rows else "") + readable(results.table, most)
+    return (readable(results.passes, results.pass_rows) if results.pass_rows else "") + readable(
+        results.table, results.rows, most
+    )
 
 
 def show_results(results: Results) -> None:

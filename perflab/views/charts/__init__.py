@@ -2,7 +2,7 @@
 
 from perflab.results import Results
 from perflab.views.charts import style
-from perflab.views.charts.bars import few_cases
+from perflab.views.charts.bars import MOST_BARS, few_cases
 from perflab.views.charts.changes import comparison
 from perflab.views.charts.hardware import roofline
 from perflab.views.charts.metrics import SPEEDUP, measure, metric_for
@@ -12,7 +12,6 @@ from perflab.views.charts.sizes import against_size
 from perflab.views.charts.survey import contenders, survey
 
 __all__ = ["chart", "comparison", "form", "roofline"]
-MOST_BARS = 64
 MOST_GROUPS = 16
 
 

@@ -8,6 +8,7 @@ from perflab.views.charts import style
 from perflab.views.charts.metrics import TOOLTIP, Metric, axis_title, measure, tips
 from perflab.views.charts.panels import short_names
 
+MOST_BARS = 64
 STEP = 20  # pixels from one bar to the next
 
 
@@ -41,12 +42,15 @@ def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int) -> alt
         track = base.mark_bar(orient="horizontal", size=STEP - 5, color=style.GREY, opacity=0.18)
         limited = [track.encode(x="ceiling:Q", x2=alt.datum(0)), bar]
     else:
-        limited = [bar, base.mark_tick(color="white", orient="vertical", size=STEP - 5, thickness=2).encode(x="ceiling:Q")]
+        limited = [
+            bar,
+            base.mark_tick(color="white", orient="vertical", size=STEP - 5, thickness=2).encode(x="ceiling:Q"),
+        ]
     layers = [
         *limited,
         base.mark_rule(color="#59616b", strokeWidth=1.5).encode(x="low:Q", x2="high:Q"),
         base.mark_text(align="left", dx=5, style="guide-label").encode(x="end:Q", text="text:N"),
-        at_edge.mark_text(align="right", dx=-6, limit=130, style="guide-label").encode(text="kernel:N"),
+        at_edge.mark_text(align="right", dx=-6, limit=200, style="guide-label").encode(text="kernel:N"),
         at_edge.transform_filter("datum.heading")
         .mark_text(align="left", dy=-STEP + 2, fontWeight=600, limit=width, style="guide-label")
         .encode(text="heading:N"),
@@ -57,5 +61,9 @@ def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int) -> alt
 def few_cases(results: Results, metric: Metric, baseline: str | None, width: int) -> style.Figure:
     bars = bar_table(results, metric, baseline, short_names(results))
     title = axis_title(metric, measure(results, metric, baseline))
-    chart = bar_chart(bars, title, metric, width)
-    return style.finish(style.Layers(layer=chart.layer, width=chart.width, height=chart.height, data=style.source()), rows=bars)
+    shown = bars.loc[results.table.seconds[bars.index].fillna(float("inf")).nlargest(MOST_BARS).index].sort_index()
+    drawn = bar_chart(shown, title, metric, width)
+    chart = style.Layers(layer=drawn.layer, width=drawn.width, height=drawn.height, data=style.source())
+    if len(shown) < len(bars):
+        chart.title = style.caption(f"The {len(shown)} slowest of {len(bars):,} rows")
+    return style.finish(chart, rows=shown)

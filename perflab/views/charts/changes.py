@@ -21,7 +21,9 @@ def comparison(comparison: Comparison, width: int = style.WIDTH) -> style.Figure
         return style.notice("No case was timed in both runs.", width)
     shared = set.intersection(*(set(case.split()) for case in table.case))
     places = [" ".join(word for word in case.split() if word not in shared) for case in table.case]
-    span = style.extent(table.ratio, table.ratio_low.clip(table.ratio / 2), table.ratio_high.clip(upper=table.ratio * 2), [0.9, 1.1])
+    span = style.extent(
+        table.ratio, table.ratio_low.clip(table.ratio / 2), table.ratio_high.clip(upper=table.ratio * 2), [0.9, 1.1]
+    )
     rows = table[["kernel", "case", "ratio", "verdict"]].assign(
         label=[f"{kernel}  {place}".strip() for kernel, place in zip(table.kernel, places, strict=True)],
         low=table.ratio_low.clip(*span),

@@ -2,23 +2,19 @@
 
 from math import atan, degrees, isfinite, log
 
-from typing import Any
-
 import altair as alt
 import pandas as pd
 
+from perflab.measure.limits import Machine
 from perflab.model import QUANTISED
 from perflab.results import Results
+from perflab.results.words import counted
 from perflab.views.charts import style
-from perflab.views.charts.metrics import OPS, TOOLTIP, measure, tips
+from perflab.views.charts.metrics import BYTES, OPS, TOOLTIP, measure, tips
 
 
-def machine_of(results: Results) -> Any:
-    if not results.context.get("machine"):
-        return None
-    from perflab.measure.limits import Machine
-
-    return Machine.from_dict(results.context["machine"])
+def machine_of(results: Results) -> Machine | None:
+    return Machine.from_dict(results.context["machine"]) if results.context.get("machine") else None
 
 
 def caches(results: Results) -> pd.DataFrame:
@@ -26,7 +22,7 @@ def caches(results: Results) -> pd.DataFrame:
     return pd.DataFrame({"text": list(sizes), "x": map(float, sizes.values())})
 
 
-def bandwidths(machine: Any, threads: int) -> dict[str, float]:
+def bandwidths(machine: Machine, threads: int) -> dict[str, float]:
     """GB/s well inside each level, reading or copying, whichever moves more."""
     sizes = {level: size // 2 for level, size in machine.caches.items()}
     sizes["memory"] = 16 * max(machine.caches.values(), default=2**26)
@@ -62,28 +58,38 @@ def roofline(results: Results, width: int = style.WIDTH) -> style.Figure:
     tilt = -degrees(atan(style.HEIGHT / log(roof / bottom) / (width / log(right / left))))
 
     lines = [
-        {"text": f"{level} {OPS.text(rate).replace('GOP', 'GB')}", "x": left, "value": rate * left, "x2": top / rate, "y2": top}
-        for level, rate in slopes.items()
+        {"text": level, "x": left, "value": rate * left, "x2": top / rate, "y2": top} for level, rate in slopes.items()
     ]
     lines += [
-        {"text": f"{kind} peak {OPS.text(rate)}", "x": max(left, rate / max(slopes.values(), default=rate)), "value": rate}
+        {
+            "text": f"{kind} peak {OPS.text(rate)}",
+            "x": max(left, rate / max(slopes.values(), default=rate)),
+            "value": rate,
+        }
         | {"x2": right, "y2": rate}
         for kind, rate in peaks.items()
     ]
     at = {"x": alt.X("x:Q", **x), "y": alt.Y("value:Q", **y)}
     roofs = alt.Chart(style.source("roofs"))
     names = [
-        roofs.transform_filter("datum.value != datum.y2").mark_text(color=style.GREY, align="left", angle=tilt % 360, dx=14, dy=-7).encode(**at),
-        roofs.transform_filter("datum.value == datum.y2").mark_text(color=style.GREY, align="right", dy=-8).encode(x="x2:Q", y="y2:Q"),
+        roofs.transform_filter("datum.value != datum.y2")
+        .mark_text(color=style.GREY, align="left", angle=tilt % 360, dx=6, dy=-5)
+        .encode(**at),
+        roofs.transform_filter("datum.value == datum.y2")
+        .mark_text(color=style.GREY, align="right", dy=-8)
+        .encode(x="x2:Q", y="y2:Q"),
     ]
     colour, shape = style.by_kernel(points.kernel)
-    dots = alt.Chart(style.source()).mark_point(filled=True, opacity=0.85, size=55 if len(points) < 500 else 14, tooltip=TOOLTIP)
+    dots = alt.Chart(style.source()).mark_point(
+        filled=True, opacity=0.85, size=55 if len(points) < 500 else 14, tooltip=TOOLTIP
+    )
     layers = [
         roofs.mark_rule(color=style.GREY, strokeWidth=1.5).encode(**at, x2="x2:Q", y2="y2:Q"),
         *(name.encode(text="text:N") for name in names),
         dots.encode(**at, color=colour, shape=shape),
     ]
     chart = style.Layers(layer=layers, width=width, height=style.HEIGHT)
-    if threads > 1:
-        chart.title = f"Roofs for {threads} threads"
+    if slopes:
+        rates = ", ".join(f"{level} {BYTES.text(rate)}" for level, rate in slopes.items())
+        chart.title = style.caption(f"Roofs on {counted(threads, 'thread')}: {rates}")
     return style.finish(chart, rows=points, roofs=pd.DataFrame(lines))

@@ -19,7 +19,7 @@ def network(results: Results, metric: Metric, baseline: str | None, width: int) 
     if passes.empty:
         return style.notice("No kernel has run a whole pass.", width)
     top = bar_chart(passes, "Time of one pass", TIME, width)
-    charts = [top.properties(title="The whole pass", data=style.source("passes"))]
+    charts: list[alt.Chart | alt.LayerChart] = [top.properties(title="The whole pass", data=style.source("passes"))]
 
     inside = Results([row for row in results.rows if row.network], results.context)
     table = measure(inside, metric, baseline)
@@ -34,7 +34,9 @@ def network(results: Results, metric: Metric, baseline: str | None, width: int) 
     for index, name in enumerate(name for name in groups if name in longest):
         layers, best, count = groups[name], leaders[name], int(groups[name].layer.max())
         share = best.total / best.total.sum()
-        tables[f"shares{index}"] = tips(best, TIME).assign(layer=best.layer, value=best.total, note=share.map(words.percent) + " of the pass")
+        tables[f"shares{index}"] = tips(best, TIME).assign(
+            layer=best.layer, value=best.total, note=share.map(words.percent) + " of the pass"
+        )
         shown = layers[layers.value > 0]
         tables[f"layers{index}"] = tips(shown, metric).join(shown[["layer", "value", "ceiling"]])
         title = f"Where the time of {best.kernel.iloc[0]} goes{name and ': '}{name}"
@@ -69,10 +71,16 @@ def shares(best: pd.DataFrame, count: int, width: int) -> alt.Chart:
 def by_layer(layers: pd.DataFrame, metric: Metric, count: int, width: int, height: int = 170) -> alt.LayerChart:
     span = style.extent(layers.value, layers.ceiling)
     y = alt.Y("value:Q", **style.log_axis(axis_title(metric, layers), span, metric.labels, ticks=height // 18))
-    x = along_pass(count, "Layer, in the order of the pass" + ". Grey marks are the machine's limit" * bool(layers.ceiling.count()))
+    x = along_pass(
+        count, "Layer, in the order of the pass" + ". Grey marks are the machine's limit" * bool(layers.ceiling.count())
+    )
     colour, shape = style.by_kernel(layers.kernel)
     base = alt.Chart().encode(x=x)
-    limit = base.mark_tick(color=style.GREY, orient="horizontal", size=mark_width(count, width), thickness=1.5).encode(y="ceiling:Q")
+    limit = base.mark_tick(color=style.GREY, orient="horizontal", size=mark_width(count, width), thickness=1.5).encode(
+        y="ceiling:Q"
+    )
     line = base.mark_line(strokeWidth=1, opacity=0.55).encode(y=y, color=colour)
     dots = base.mark_point(filled=True, opacity=1, size=34 if count <= 100 else 10, tooltip=TOOLTIP)
-    return alt.LayerChart(layer=[line, limit, dots.encode(y=y, color=colour, shape=shape)], width=width - 30, height=height)
+    return alt.LayerChart(
+        layer=[line, limit, dots.encode(y=y, color=colour, shape=shape)], width=width - 30, height=height
+    )

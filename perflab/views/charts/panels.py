@@ -8,7 +8,7 @@ import pandas as pd
 
 from perflab.model import choose
 from perflab.results import Results
-from perflab.results.words import CONDITIONS
+from perflab.results.words import CONDITIONS, given_name
 from perflab.views.charts.metrics import numeric_columns
 
 SIZE = "working_set_bytes"
@@ -76,7 +76,7 @@ def arrange(results: Results, x: str | None) -> Arrangement:
     shapes = pd.Series([row.shape for row in results.rows])
     if along in CONDITIONS:
         panels = labels(words.assign(shape=table["shape"]))
-    elif not all(growing(group) for _, group in shapes.groupby(panels)):
+    elif not all(growing(filter(None, group)) for _, group in shapes.groupby(panels)):
         # A grid of shapes: one axis runs along, and the others choose the panel.
         others = [axis for axis in axes if axis != (along if along in axes else lead)]
         split = labels(words.assign(**{axis: table[axis].map(f"{axis}={{:g}}".format) for axis in others}))
@@ -91,6 +91,7 @@ def arrange(results: Results, x: str | None) -> Arrangement:
 def short_names(results: Results) -> pd.Series:
     """Each row's case, in the words that set it apart from the others."""
     table, words = results.table, facts(results)
-    ordered = [table.name, *(words.pop(kind) for kind in KINDS), table["shape"], words]
+    given = pd.Series(map(given_name, results.rows))
+    ordered = [given, *(words.pop(kind) for kind in KINDS), table["shape"], words]
     names = labels(pd.concat(ordered, axis=1))
     return names.where(names != "", table.case)

@@ -1,11 +1,13 @@
 """A metric against size, under the machine's ceiling: lines for a sweep, dots for unrelated cases."""
 
 from math import ceil
+from typing import Any
 
 import altair as alt
 import pandas as pd
 
 from perflab.results import Results
+from perflab.results.words import counted
 from perflab.views.charts import hardware, style
 from perflab.views.charts.metrics import SPEEDUP, TOOLTIP, Metric, axis_title, measure, tips
 from perflab.views.charts.panels import MOST_PANELS, SIZE, Arrangement
@@ -19,7 +21,7 @@ def against_size(
     results: Results, plan: Arrangement, metric: Metric, baseline: str | None, pinned: Results | None, width: int
 ) -> style.Figure:
     table = measure(results, metric, baseline).assign(panel=plan.panels, x=results.table[plan.x].astype(float))
-    table = table[table.x > 0]
+    unplaced, table = int((~(table.x > 0) & (table.value > 0)).sum()), table[table.x > 0]
     if table.panel.nunique() > MOST_PANELS:
         table = table.assign(panel="")
     panels = list(table.panel.unique())
@@ -44,11 +46,14 @@ def against_size(
     y = alt.Y("value:Q", **style.log_axis(axis_title(metric, table), y_span, metric.labels, ticks=height // 22))
     dash = dashes(rows)
     layers = guide_layers(x, y, dash, metric) + kernel_layers(x, y, dash, rows, plan.lines)
-    if len(panels) == 1:
-        return style.finish(style.Layers(layer=layers, data=style.source(), width=width, height=height), rows=rows)
-    spec = alt.LayerChart(layer=layers, width=panel_width, height=height)
-    facet = alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("order", op="min"))
-    return style.finish(style.Panels(spec=spec, facet=facet, columns=columns, data=style.source()), rows=rows)
+    chart: style.Figure = style.Layers(layer=layers, data=style.source(), width=width, height=height)
+    if len(panels) > 1:
+        spec = alt.LayerChart(layer=layers, width=panel_width, height=height)
+        facet = alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("order", op="min"))
+        chart = style.Panels(spec=spec, facet=facet, columns=columns, data=style.source())
+    if unplaced:
+        chart.title = style.caption(f"Not shown, for lack of {x_title}: {counted(unplaced, 'row')}")
+    return style.finish(chart, rows=rows)
 
 
 def ceiling(timed: pd.DataFrame, metric: Metric, lines: bool) -> pd.DataFrame:
@@ -60,7 +65,7 @@ def ceiling(timed: pd.DataFrame, metric: Metric, lines: bool) -> pd.DataFrame:
 def earlier(
     pinned: Results | None, table: pd.DataFrame, plan: Arrangement, metric: Metric, baseline: str | None
 ) -> pd.DataFrame:
-    """A pinned run's lines: each in the panel of its own cases or, if there is none, in all of them."""
+    """A pinned run's lines: in the panels of the same cases or, if there are none, of the nearest."""
     if pinned is None or plan.x not in pinned.table or (baseline and baseline not in set(pinned.table.kernel)):
         return pd.DataFrame({"value": []})
     old = measure(pinned, metric, baseline).assign(x=pinned.table[plan.x].astype(float))
@@ -68,20 +73,26 @@ def earlier(
     kind = ["operator", "dtype", "layout", "params", "threads", "cache"]
     lines = tips(old, metric).join(old[[*kind, "x", "value"]]).assign(role="pinned", note=PINNED, guide=PINNED)
     lines["series"] = lines.groupby(kind).ngroup()
-    placed = lines.merge(table[[*kind, "panel"]].drop_duplicates(), on=kind, how="left")
-    homeless = placed[placed.panel.isna()]
-    copies = [homeless.assign(panel=panel) for panel in table.panel.unique()]
-    return pd.concat([placed.dropna(subset="panel"), *copies]).drop(columns=kind)
+    for key in kind, kind[:3], kind[:1]:
+        if len(placed := lines.merge(table[[*key, "panel"]].drop_duplicates(), on=key)):
+            break
+    return placed.drop(columns=kind)
 
 
-def only(role: str, **mark: object) -> alt.Chart:
-    return alt.Chart(mark=mark, transform=[{"filter": f"datum.role == '{role}'"}])
+def only(role: str, **mark: Any) -> alt.Chart:
+    return alt.Chart(mark=alt.MarkDef(**mark), transform=[{"filter": f"datum.role == '{role}'"}])
 
 
 def dashes(rows: pd.DataFrame) -> alt.StrokeDash:
     names = list(rows.guide.dropna().unique())
-    legend = alt.Legend(title=None, symbolType="stroke", symbolSize=400, symbolStrokeColor=style.GREY) if names else None
-    return alt.StrokeDash("guide:N", scale=alt.Scale(domain=names, range=[DASHES[name] for name in names]), legend=legend)
+    legend = (
+        alt.Legend(title=None, symbolType="stroke", symbolSize=400, clipHeight=12, symbolStrokeColor=style.GREY)
+        if names
+        else None
+    )
+    return alt.StrokeDash(
+        "guide:N", scale=alt.Scale(domain=names, range=[DASHES[name] for name in names]), legend=legend
+    )
 
 
 def guide_layers(x: alt.X, y: alt.Y, dash: alt.StrokeDash, metric: Metric) -> list[alt.Chart]:
@@ -104,7 +115,7 @@ def kernel_layers(x: alt.X, y: alt.Y, dash: alt.StrokeDash, rows: pd.DataFrame, 
         ghost = only("pinned", type="line" if lines else "tick", strokeWidth=1.5, clip=True, tooltip=TOOLTIP)
         layers.append(ghost.encode(x=x, y=y, color=colour, strokeDash=dash, detail="series:N"))
     if lines and not crowded:
-        band = only("point", type="area", opacity=0.2, clip=True)
+        band = only("point", type="area", opacity=0.16, clip=True)
         layers.append(band.encode(x=x, y="low:Q", y2="high:Q", color=colour))
     if lines:
         layers.append(only("point", type="line", strokeWidth=2, clip=True).encode(x=x, y=y, color=colour))

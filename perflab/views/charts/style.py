@@ -76,6 +76,10 @@ def _log_channel(title: str | None, domain: tuple[float, float], values: list[An
     return {"scale": alt.Scale(type="log", domain=list(domain), nice=False), "axis": axis}
 
 
+def caption(text: str) -> alt.Title:
+    return alt.Title(text, orient="bottom", anchor="middle", color=GREY, fontSize=11, fontWeight=400)
+
+
 def zoom() -> alt.Parameter:
     """Shift and the wheel zoom, so that the wheel alone still scrolls the notebook."""
     return alt.selection_interval(name="zoom", bind="scales", zoom="wheel![event.shiftKey]")
@@ -109,7 +113,7 @@ _CONFIG = {
         **{"gridColor": GREY, "gridOpacity": 0.18, "domainColor": GREY, "tickColor": GREY},
         **{"labelFontSize": 11, "titleFontSize": 12, "titleFontWeight": 500, "titlePadding": 8, "labelLimit": 260},
     },
-    "legend": {"orient": "top", "labelFontSize": 12, "symbolSize": 80, "columnPadding": 14, "offset": 8},
+    "legend": {"orient": "top", "labelFontSize": 12, "symbolSize": 80, "columnPadding": 14, "offset": 4, "padding": 4},
     "header": {"labelFontSize": 12, "labelFontWeight": 600, "labelPadding": 4},
     "title": {"anchor": "start", "fontSize": 13, "fontWeight": 600, "subtitleColor": GREY, "offset": 8},
 }

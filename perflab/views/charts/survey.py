@@ -32,11 +32,18 @@ def survey(ours: pd.DataFrame, width: int) -> style.Figure:
 
     gaps = alt.Scale(paddingInner=0.04)
     grid = alt.Chart().encode(
-        x=alt.X("dtype:N", sort=list(DTYPES), scale=gaps, axis=alt.Axis(title=None, orient="top", labelAngle=0, ticks=False, domain=False)),
+        x=alt.X(
+            "dtype:N",
+            sort=list(DTYPES),
+            scale=gaps,
+            axis=alt.Axis(title=None, orient="top", labelAngle=0, ticks=False, domain=False),
+        ),
         y=alt.Y("kind:N", scale=gaps, axis=alt.Axis(title=None, ticks=False, domain=False, labelPadding=6)),
     )
     # Orange to blue, which colour-blind readers tell apart; light enough for dark text in either theme.
-    heat = alt.Scale(type="log", domain=[0.5, 1, 3], range=["#f0883e", "#f1f1ee", "#7db8ea"], clamp=True, interpolate="rgb")
+    heat = alt.Scale(
+        type="log", domain=[0.5, 1, 3], range=["#f0883e", "#f1f1ee", "#7db8ea"], clamp=True, interpolate="rgb"
+    )
     words = [
         grid.mark_text(color="#1b1f24", fontWeight=700, fontSize=12, dy=-6).encode(text="result:N"),
         grid.mark_text(color="#3d444d", fontSize=10, dy=8).encode(text="mean:N"),
@@ -56,9 +63,11 @@ def survey(ours: pd.DataFrame, width: int) -> style.Figure:
     bars = tips(lowest, SPEEDUP).join(lowest[["value"]]).assign(rank=range(len(lowest)))
     bars["text"] = bars.result + " of " + lowest.against + ":  " + lowest.kernel + ", " + lowest.case
     base = alt.Chart().encode(y=alt.Y("rank:O", axis=None))
-    reach = alt.X("value:Q", title=None, axis=alt.Axis(labelExpr=style.TIMES, tickCount=3))
+    reach = alt.X("value:Q", title=None, axis=alt.Axis(labelExpr=style.TIMES, tickCount=2))
     bar = base.mark_bar(tooltip=TOOLTIP, stroke=style.GREY, strokeWidth=0.5).encode(x=reach, color=shade)
-    name = base.mark_text(align="left", dx=8, limit=width - 200, style="guide-label").encode(x=alt.value(120), text="text:N")
+    name = base.mark_text(align="left", dx=8, limit=width - 200, style="guide-label").encode(
+        x=alt.value(120), text="text:N"
+    )
     listed = alt.LayerChart(layer=[bar, name], width=120, height=alt.Step(19))
     stack = style.Stack(
         vconcat=[overview, listed.properties(title="The worst cases", data=style.source("worst"))],

@@ -13,7 +13,14 @@ def rivals(point, shape, kernels=SLOWNESS, slow=1.0, **fields):
     items = int(np.prod(shape))
     limit = 8 * items / (200e9 if items < 4000 else 90e9 if items < 4e6 else 25e9)
     work = {"working_set_bytes": 8 * items, "bytes": 8 * items, "items": items, "ops": items}
-    case = {"name": "", "operator": "op", "dtype": "f32", "layout": "", "params": {}, "axes": tuple("nkc"[: len(shape)])}
+    case = {
+        "name": "",
+        "operator": "op",
+        "dtype": "f32",
+        "layout": "",
+        "params": {},
+        "axes": tuple("nkc"[: len(shape)]),
+    }
     rows = []
     for kernel, slowness in kernels.items():
         seconds = limit * slowness * slow * rng.uniform(0.95, 1.1)
@@ -36,7 +43,9 @@ def sweep(dtypes=("f32",), sizes=tuple(4**power for power in range(4, 14)), **op
 def network(dtypes=("f32", "qs8")):
     shapes = np.random.default_rng(0).integers(8, 200, (40, 3)).tolist()
     layers = [(dtype, tuple(shape)) for dtype in dtypes for shape in shapes]
-    return results(rivals(i, shape, dtype=dtype, name=f"conv{i % 40}", network="net") for i, (dtype, shape) in enumerate(layers))
+    return results(
+        rivals(i, shape, dtype=dtype, name=f"conv{i % 40}", network="net") for i, (dtype, shape) in enumerate(layers)
+    )
 
 
 def survey(count=200):
