@@ -17,7 +17,7 @@ from perflab.measure.row import FAILED, Row
 from perflab.results.collection import Results, load
 from perflab.results.table import CASE_COLUMNS, is_timed, record
 from perflab.results.unpaired import CONFIDENCE, Changes, judge
-from perflab.results.words import case_text, counted, machine_facts, times
+from perflab.results.words import HARDWARE, case_text, counted, machine_facts, times
 
 Key = tuple[str, str, int]  # the case, the kernel, and which of several identical ones
 
@@ -103,7 +103,7 @@ class Comparison:
     @property
     def machine_differences(self) -> list[str]:
         old, new = machine_facts(self.before.context), machine_facts(self.after.context)
-        facts = [fact for fact in ("CPU", "Cores", "Caches", "Vectors") if fact in old and fact in new]
+        facts = [fact for fact in HARDWARE if fact in old and fact in new]
         return [f"{fact}: {old[fact]} before, {new[fact]} after" for fact in facts if old[fact] != new[fact]]
 
     @property

@@ -102,11 +102,13 @@ def about_cases(points: Points, paired: bool) -> Iterator[str]:
         yield crossover(points, paired)
         yield side_by_side(rows)
     yield the_rest(points, subject, others)
+    if len(found) > 1 and (unclaimed := sum(each.verdict == NO_CLAIM for each in found)):
+        yield f"No ratio is claimed for {counted(unclaimed, 'case')} where a peer's empty call is over half its time."
 
 
 def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:
     for point in passes[:MOST_NAMED]:
-        subject, (found,), _ = contest([point], paired=True)
+        subject, (found,), others = contest([point], paired=True)
         row = found.row
         what = f"{case_text(row, without=[row.name])}, {counted(row.count, 'layer')}"
         padding = f"; {percent(row.useful_ops / row.ops)} of its work is useful" if row.useful_ops < row.ops else ""
@@ -116,6 +118,7 @@ def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:
             slowest = max(own, key=lambda layer: layer.seconds * layer.count)
             share = percent(slowest.seconds * slowest.count / row.seconds)
             yield f"Its slowest layer, {given_name(slowest) or shape_text(slowest)}, takes {share} of that."
+            yield the_rest([point], subject, others)
     if len(passes) > MOST_NAMED:
         yield f"The table of passes has {len(passes) - MOST_NAMED} more."
 
@@ -154,32 +157,27 @@ def place(row: Row, among: Sequence[Row]) -> str:
 def many_cases(subject: str, found: list[Speedup]) -> str:
     rows = [each.row for each in found]
     claimed = [each for each in found if isfinite(each.value)]
-    unclaimed = sum(each.verdict == NO_CLAIM for each in found)
-    caveat = (
-        f" No ratio is claimed for {counted(unclaimed, 'case')} where a peer's empty call is over half its time."
-        * bool(unclaimed)
-    )
     if not claimed:
         ends = [
             f"{duration(row.seconds)} at {place(row, rows)}"
             for row in (pick(rows, key=net_seconds) for pick in (min, max))
         ]
-        return f"{subject} takes from {ends[0]} to {ends[1]}.{caveat}"
+        return f"{subject} takes from {ends[0]} to {ends[1]}."
     rivals = grouped((each.baseline for each in claimed if each.baseline), attrgetter("kernel"))
     first, *more = rivals.values()
     rival = "the fastest peer" if more else named(first[0])
     worst, best = (pick(claimed, key=attrgetter("value")) for pick in (min, max))
     if len(claimed) == 1:
-        return f"{subject} takes {duration(best.row.seconds)} at {place(best.row, rows)}{one_case(best)}.{caveat}"
+        return f"{subject} takes {duration(best.row.seconds)} at {place(best.row, rows)}{one_case(best)}."
     cases = counted(len(claimed), "case")
     mean = times(geometric_mean(each.value for each in claimed))
     if not any(each.verdict in ("faster", "slower") for each in claimed):
-        return f"{subject} and {rival} cannot be told apart in {cases} (geometric mean {mean}).{caveat}"
+        return f"{subject} and {rival} cannot be told apart in {cases} (geometric mean {mean})."
     losses = sum(each.verdict == "slower" for each in claimed)
     return (
         f"{subject} is {mean} as fast as {rival} (geometric mean of {cases}"
         f"{f', slower in {losses}' if losses else ''}): at best {times(best.value)} ({place(best.row, rows)}),"
-        f" at worst {times(worst.value)} ({place(worst.row, rows)}).{caveat}"
+        f" at worst {times(worst.value)} ({place(worst.row, rows)})."
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from perflab.measure.row import Row
 
 CONDITIONS = {"threads": 1, "cache": "hot", "misalign": 0}  # with the values that go without saying
+HARDWARE = ("CPU", "Cores", "Caches", "Vectors")  # the facts that tell machines apart; the clock drifts
 
 
 def digits(value: float) -> str:

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
-from operator import attrgetter
+from math import isnan
+from operator import attrgetter, itemgetter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from perflab.cases import Workload
@@ -15,10 +15,12 @@ from perflab.measure.row import FAILED, Row
 from perflab.model import choose
 from perflab.results import Comparison, Results, load, words
 from perflab.results.table import grouped
-from perflab.views import display
+from perflab.views import charts, display
 from perflab.views.request import Request, listed
 
 MOST_ROWS = 1000  # in one table
+CHART_WIDTH = 800
+AGAINST = "Against the baseline: {}"
 
 
 class Report:
@@ -68,7 +70,7 @@ class Report:
     def sentences(self) -> Iterator[str]:
         for index, results in enumerate(self.results):
             yield f"{name_of(results)}: {results.verdict}"
-            yield from (f"Against the baseline: {each.verdict}" for each in self.comparisons[index : index + 1])
+            yield from (AGAINST.format(each.verdict) for each in self.comparisons[index : index + 1])
 
     def _each(self) -> Iterator[tuple[str, Results, list[Comparison]]]:
         for index, results in enumerate(self.results):
@@ -76,76 +78,63 @@ class Report:
             yield heading, results, self.comparisons[index : index + 1]
 
     def show_title(self) -> None:
-        rows = [row for results in self.results for row in results.rows]
-        failed = dict.fromkeys(row.kernel for row in rows if row.status in FAILED)
-        checked = sum(row.status != "skipped" for row in rows)
+        rows = [row for results in self.results for row in results.rows if row.status != "skipped"]
+        failed = [row.kernel for row in rows if row.status in FAILED]
+        checked = words.counted(len(rows), "result")
         if failed:
-            failures = sum(row.status in FAILED for row in rows)
-            outcome = f"FAIL in {failures:,} of {words.counted(checked, 'result')}: {', '.join(failed)}."
-        elif all("machine" in results.context for results in self.results) and checked:
-            outcome = f"PASS: {words.counted(checked, 'result')} checked against the reference, and none is wrong."
+            outcome = f"FAIL in {len(failed):,} of {checked}: {', '.join(dict.fromkeys(failed))}."
+        elif rows and all(results.context.get("machine") for results in self.results):
+            outcome = f"PASS: {checked} checked against the reference, and none is wrong."
         else:
-            outcome = ""
+            outcome = "Nothing here was checked by perflab."
         context = self.results[0].context
-        byline = [words.machine_facts(context).get("CPU", ""), str(context.get("date", ""))[:10]]
-        title = (
-            f"<h1>Performance report: {escape(self.title)}</h1>{display.notes_html([', '.join(filter(None, byline))])}"
-        )
-        banner = display.verdict_html(outcome, not failed) if outcome else ""
-        display.show_html(display.STYLE + display.page(title, banner), outcome)
+        subject = self.title if len(self.results) == 1 else words.counted(len(self.results), "workload")
+        byline = ", ".join(filter(None, [words.machine_facts(context).get("CPU"), str(context.get("date", ""))[:10]]))
+        title = f"<h1>Performance report: {escape(subject)}</h1>{display.notes_html([byline])}"
+        display.show_html(display.STYLE + display.page(title, display.verdict_html(outcome, not failed)), outcome)
 
     def show_findings(self) -> None:
         for heading, results, comparisons in self._each():
-            changes = (
-                display.verdict_html(f"Against the baseline: {each.verdict}", not each.failing) for each in comparisons
-            )
-            display.show_html(
-                display.page(heading, display.verdict_html(results.verdict, results.ok), *changes), results.verdict
-            )
+            about = display.notes_html([str(text)]) if (text := results.context.get("description")) else ""
+            findings = [display.verdict_html(results.verdict, results.ok)]
+            findings += [display.verdict_html(AGAINST.format(each.verdict), not each.failing) for each in comparisons]
+            display.show_html(display.page(heading, about, *findings), results.verdict)
 
     def show_correctness(self) -> None:
         for heading, results, _ in self._each():
-            table = pd.DataFrame(map(tally, grouped(results.rows, attrgetter("kernel")).values()))
+            table = pd.DataFrame(map(tally, grouped(results.rows, attrgetter("kernel")).values())).fillna("")
             show(heading, display.marks_html(results), display.table_html(table), display.left_out_html(results))
 
     def show_charts(self) -> None:
         for heading, results, comparisons in self._each():
             show(heading)
-            if results.timed:
-                display.show_chart(results.chart())
-            if results.table["limit_fraction"].notna().any():
-                display.show_chart(results.roofline())
             for comparison in comparisons:
-                if len(comparison.table):
-                    display.show_chart(comparison.chart())
+                display.show_chart(charts.comparison(comparison, width=CHART_WIDTH))
+            display.show_chart(charts.chart(results, width=CHART_WIDTH))
+            if results.table["limit_fraction"].notna().any():
+                display.show_chart(charts.roofline(results, width=CHART_WIDTH))
 
     def show_tables(self) -> None:
         for heading, results, comparisons in self._each():
             table = display.results_table(results, MOST_ROWS)
-            show(
-                heading,
-                display.folded(
-                    words.counted(len(results), "row"), table, is_open=len(self.results) == 1 or len(results) <= 60
-                ),
-            )
+            show(heading, display.folded(words.counted(len(results), "row"), table, is_open=len(self.results) == 1))
             for each in comparisons:
-                notes = [
-                    f"Timed {side} only: {case}"
-                    for side, cases in (("before", each.only_before), ("after", each.only_after))
-                    for case in cases
-                ]
-                show(
-                    display.folded(
-                        "Against the baseline", display.comparison_table(each) + display.notes_html(notes), is_open=True
-                    )
-                )
+                before = display.notes_html([f"Timed before only: {case}" for case in each.only_before])
+                after = display.notes_html([f"Timed after only: {case}" for case in each.only_after])
+                table = display.comparison_table(each) + before + after
+                show(display.folded("Against the baseline", table, is_open=True))
 
     def show_machine(self) -> None:
-        machines = grouped(self.results, lambda results: tuple(words.machine_facts(results.context).items()))
-        for facts, group in machines.items():
-            heading = f"<h3>{escape(', '.join(map(name_of, group)))}</h3>" if len(machines) > 1 else ""
-            rows = "".join(f"<tr><th>{escape(name)}</th><td>{escape(value)}</td></tr>" for name, value in facts)
-            show(heading, f'<div class="perflab-table perflab-facts"><table>{rows}</table></div>')
+        facts = [(results, words.machine_facts(results.context)) for results in self.results]
+        machines = grouped(facts, lambda pair: tuple(map(pair[1].get, words.HARDWARE)))
+        for group in machines.values():
+            heading = f"<h3>{escape(', '.join(name_of(each) for each, _ in group))}</h3>" if len(machines) > 1 else ""
+            merged = grouped((item for _, each in group for item in each.items()), itemgetter(0))
+            lines = []
+            for name, items in merged.items():
+                values = dict.fromkeys(part for _, value in items for part in value.split(", "))
+                lines.append(f"<tr><th>{escape(name)}</th><td>{escape(', '.join(values))}</td></tr>")
+            show(heading, f'<div class="perflab-table perflab-facts"><table>{"".join(lines)}</table></div>')
 
     def raise_for_failures(self) -> None:
         Results(row for results in self.results for row in results.rows).raise_for_failures()
@@ -160,13 +149,15 @@ def show(*parts: str) -> None:
         display.show_html(display.page(*parts), "")
 
 
-def tally(rows: list[Row]) -> dict[str, Any]:
+def tally(rows: list[Row]) -> dict[str, str]:
     counts = Counter("failed" if row.status in FAILED else row.status for row in rows)
+    measured = grouped((row for row in rows if not isnan(row.max_error)), attrgetter("dtype"))
+    errors = {f"max error {dtype}": f"{max(row.max_error for row in same):.2g}" for dtype, same in measured.items()}
+    stand_ins = (f"a stand-in: {row.stand_in}" for row in rows if row.stand_in)
+    reasons = (row.message for row in rows if row.status in ("skipped", "inexact"))
     return {
         "kernel": rows[0].kernel,
         **{status: str(counts[status] or "") for status in ("ok", "inexact", "failed", "skipped")},
-        "max_error": float(np.fmax.reduce([row.max_error for row in rows])),
-        "note": next(
-            (row.stand_in or row.message for row in rows if row.stand_in or row.status in ("skipped", "inexact")), ""
-        ),
+        **errors,
+        "note": next(stand_ins, "") or next(reasons, ""),
     }
