@@ -101,13 +101,13 @@ def _ones(size: int) -> np.ndarray:
     return data
 
 
-def _mover(threads: int, kind: int, data: np.ndarray, passes: int) -> Stopwatch:
+def mover(threads: int, kind: int, data: np.ndarray, passes: int) -> Stopwatch:
     return Stopwatch(specialise(_move, simd.team(threads), kind, data, passes, np.zeros(64, np.int32)))
 
 
 def evictor(threads: int) -> Callable[[], Any]:
     """A call after which the caches of so many threads hold nothing else."""
-    return _mover(threads, READ, _ones(ceil(processor.beyond_caches(threads) / PAGE / 2) * 2 * PAGE), 1).call
+    return mover(threads, READ, _ones(ceil(processor.beyond_caches(threads) / PAGE / 2) * 2 * PAGE), 1).call
 
 
 def _best(watch: Stopwatch, samples: int) -> float:
@@ -153,7 +153,7 @@ def bandwidths(threads: int, data: np.ndarray) -> dict[str, list[float]]:
             passes = ceil(SAMPLE_SECONDS * 200e9 * threads / size) if size < last_cache / 4 else 1
             for name, kind in kinds:
                 samples = 4 if size <= last_cache else 2 if size < sizes[-1] else 1
-                seconds = _best(_mover(threads, kind, data[: size // 4], passes), samples)
+                seconds = _best(mover(threads, kind, data[: size // 4], passes), samples)
                 rates[name][index] = max(rates[name][index], size * passes / seconds)
     # What a large working set reaches, a smaller one can.
     return {name: np.maximum.accumulate(each[::-1])[::-1].tolist() for name, each in rates.items()}
