@@ -10,7 +10,7 @@ from scipy.special import bdtr, stdtrit
 
 TIE = 0.02  # kernels this close are level
 NOISY = 0.05  # a time whose interval reaches further than this, either way, is flagged
-FEWEST_ALLOCATIONS = 3  # to say anything of the spread between them
+FEWEST_ALLOCATIONS = 4  # to say anything of the spread between them
 
 
 class Interval(NamedTuple):

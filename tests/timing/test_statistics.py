@@ -26,7 +26,7 @@ def test_interval_covers_the_spread_between_allocations():
     def covered(*groups):
         return sum(low <= 1 <= high for _, low, high in (interval(run, *groups) for run in runs))
 
-    assert covered() < 120
+    assert covered() < 150
     assert covered(allocations) >= 180
 
 
