@@ -28,7 +28,7 @@ def thread_count(threads: int) -> Iterator[None]:
     """Hold BLAS, OpenMP and `prange` to so many threads."""
     before = numba.get_num_threads()
     with _pools(len(sys.modules)).limit(limits=threads):
-        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        numba.set_num_threads(min(threads, vars(numba.config)["NUMBA_NUM_THREADS"]))
         try:
             yield
         finally:

@@ -22,7 +22,7 @@ from perflab.measure import processor
 from perflab.measure.row import TIMED, Row
 from perflab.model import Cost
 
-METHOD = 1  # raise it when the probes change, to forget what they measured
+METHOD = 2  # raise it when the probes change, to forget what they measured
 BUSY_RECORD_SECONDS = 600  # how long to trust ceilings that were measured beside other work
 
 

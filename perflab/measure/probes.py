@@ -1,7 +1,6 @@
 """The smallest loops that saturate one resource each, and the measuring of the machine with them."""
 
 from collections.abc import Callable
-from functools import cache
 from math import ceil
 from time import perf_counter, thread_time
 from typing import Any
@@ -20,9 +19,11 @@ STEP = 4 * LANES
 CHAINS = 16 if simd.REGISTERS > 16 else 12  # independent sums: at least the latency times the number of pipes
 DOT_A, DOT_B = simd.DOT_TYPES
 DOT_LANES = simd.lanes(DOT_A)
-READ, WRITE, COPY, STREAM_WRITE, STREAM_COPY = range(5)
-SAMPLE_SECONDS = 150e-6
-SWEEPS = 3  # over all sizes, so that one disturbance cannot spoil every sample of a size
+READ, WRITE, COPY, READ_FOUR, STREAM_WRITE, STREAM_COPY = range(6)
+KINDS = {"read": (READ, READ_FOUR), "write": (WRITE, STREAM_WRITE), "copy": (COPY, STREAM_COPY)}  # any size, large
+BURST_BYTES = 8 << 20
+SWEEPS = 6
+LARGE_EVERY = 3  # sweeps
 LARGEST_BYTES = 1 << 29
 
 
@@ -37,6 +38,10 @@ def _move_part(kind: int, data: Any, passes: int, sink: Any, part: int, parts: i
         if kind == READ:
             for i in range(0, 2 * half, STEP):
                 total += simd.load(at, i, STEP)
+        elif kind == READ_FOUR:  # four streams keep more misses in flight than one
+            for i in range(0, half // 2, STEP):
+                for stream in range(4):
+                    total += simd.load(at, stream * (half // 2) + i, STEP)
         elif kind == WRITE:
             for i in range(0, 2 * half, STEP):
                 simd.store(at, i, value)
@@ -110,66 +115,66 @@ def evictor(threads: int) -> Callable[[], Any]:
     return mover(threads, READ, _ones(ceil(processor.beyond_caches(threads) / PAGE / 2) * 2 * PAGE), 1).call
 
 
-def _best(watch: Stopwatch, samples: int) -> float:
+def _best_rate(amount: float, watch: Stopwatch, samples: int) -> float:
     doing("measuring the machine")
-    return min(watch(1) for _ in range(samples))
+    return amount / min(watch(1) for _ in range(samples))
 
 
-def clock_hz() -> float:
-    steps = 200_000
-    return 2 * steps / _best(Stopwatch(specialise(_count_cycles, steps, np.arange(3))), 30)
-
-
-def peak(arithmetic: str, threads: int) -> float:
-    """Operations a second, a multiply-add counting as two."""
-    steps, team = 50_000, simd.team(threads)
+def _multiplier(arithmetic: str, threads: int) -> tuple[int, Stopwatch]:
+    """A number of operations, a multiply-add counting as two, and a watch on doing them."""
+    steps = 10_000 if threads == 1 else 40_000  # starting a team takes microseconds
     data = aligned(PAGE).view(np.int32)
     data[:] = 0
-    seconds = _best(Stopwatch(specialise(_multiply, team, arithmetic == "int8", steps, data)), 20)
-    return 2 * (DOT_LANES if arithmetic == "int8" else LANES) * CHAINS * steps * team.size / seconds
+    operations = 2 * (DOT_LANES if arithmetic == "int8" else LANES) * CHAINS * steps * threads
+    return operations, Stopwatch(specialise(_multiply, simd.team(threads), arithmetic == "int8", steps, data))
 
 
-@cache
 def working_sets(threads: int) -> list[int]:
     """Doubling sizes, with each cache's own size and a point on either side of it, where bandwidth falls."""
     *inner, last = processor.caches().values()
-    largest = min(LARGEST_BYTES, 3 * processor.beyond_caches(threads))
+    largest = min(LARGEST_BYTES, 2 * processor.beyond_caches(threads))
     edges = [size * threads for size in inner] + [last]
     sizes = [edge * quarters // 4 for edge in edges for quarters in (3, 4, 6)]
     sizes += [4 * PAGE * threads << doublings for doublings in range(20)]
     unit = 2 * PAGE * threads
-    kept = {size // unit * unit for size in sizes if unit <= size <= largest / 3}
+    kept = {size // unit * unit for size in sizes if unit <= size <= largest / 2.5}
     return sorted({*kept, largest // unit * unit})
 
 
-def bandwidths(threads: int, data: np.ndarray) -> dict[str, list[float]]:
-    """Bytes a second at each of `working_sets`, by the better of ordinary and streaming stores."""
+def _ceiling(threads: int, data: np.ndarray) -> dict[str, Any]:
+    """The best rate seen for each resource. The sweeps spread each one's samples out, so no disturbance hits all."""
     sizes, last_cache = working_sets(threads), max(processor.caches().values())
-    rates = {kind: [0.0] * len(sizes) for kind in ("read", "write", "copy")}
-    for _ in range(SWEEPS):
+    rates = {name: np.zeros(len(sizes)) for name in KINDS}
+    multipliers = {arithmetic: _multiplier(arithmetic, threads) for arithmetic in ("f32", "int8")}
+    peaks = dict.fromkeys(multipliers, 0.0)
+    for sweep in range(SWEEPS):
         for index, size in enumerate(sizes):
-            kinds = [("read", READ), ("write", WRITE), ("copy", COPY)]
-            kinds += [("write", STREAM_WRITE), ("copy", STREAM_COPY)] if size > last_cache / 4 else []
-            passes = ceil(SAMPLE_SECONDS * 200e9 * threads / size) if size < last_cache / 4 else 1
-            for name, kind in kinds:
-                samples = 4 if size <= last_cache else 2 if size < sizes[-1] else 1
-                seconds = _best(mover(threads, kind, data[: size // 4], passes), samples)
-                rates[name][index] = max(rates[name][index], size * passes / seconds)
+            is_large = size > last_cache / 4
+            if is_large and index % LARGE_EVERY != sweep % LARGE_EVERY:
+                continue
+            passes = ceil(BURST_BYTES * (1 if threads == 1 else 4 * threads) / size)
+            samples = 1 if size == sizes[-1] else 2 if size > last_cache else 3
+            for name, kinds in KINDS.items():
+                for kind in kinds if is_large else kinds[:1]:
+                    rate = _best_rate(size * passes, mover(threads, kind, data[: size // 4], passes), samples)
+                    rates[name][index] = max(rates[name][index], rate)
+            peaks = {name: max(peaks[name], _best_rate(*each, 2)) for name, each in multipliers.items()}
     # What a large working set reaches, a smaller one can.
-    return {name: np.maximum.accumulate(each[::-1])[::-1].tolist() for name, each in rates.items()}
+    curves = {name: np.maximum.accumulate(each[::-1])[::-1].tolist() for name, each in rates.items()}
+    return {"threads": threads, "working_sets": sizes, **curves, **peaks}
 
 
 def measure() -> tuple[float, list[dict[str, Any]], bool]:
     """The clock; the ceilings on one thread and on all; and whether other work was competing for the CPU."""
-    ceilings, busy = [], False
+    steps = 50_000
+    counter = Stopwatch(specialise(_count_cycles, steps, np.arange(3)))
+    ceilings, clock_hz, busy = [], 0.0, False
     with libraries.thread_count(processor.cores()):
         everyone = simd.team(processor.cores()).size
         data = _ones(max(working_sets(everyone)[-1], working_sets(1)[-1]))
         for threads in sorted({1, everyone}):
-            peaks = {arithmetic: peak(arithmetic, threads) for arithmetic in ("f32", "int8")}
             started, used = perf_counter(), thread_time()
-            rates = bandwidths(threads, data)
+            ceilings.append(_ceiling(threads, data))
             busy |= thread_time() - used < 0.8 * (perf_counter() - started)
-            peaks = {arithmetic: max(rate, peak(arithmetic, threads)) for arithmetic, rate in peaks.items()}
-            ceilings.append({"threads": threads, "working_sets": working_sets(threads), **rates, **peaks})
-    return clock_hz(), ceilings, busy
+            clock_hz = max(clock_hz, _best_rate(2 * steps, counter, 100))
+    return clock_hz, ceilings, busy

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, pairwise
 from math import ceil
+from statistics import fmean, median
 
-from perflab.measure.statistics import interval
+from perflab.measure.statistics import interval, paired_ratio
 
-SAMPLE_SECONDS = 200e-6  # long beside the clock's cost, short beside the scheduler's time slice
+BURST_SECONDS = 40e-6  # long beside the clock's cost, short beside the gaps between interrupts
 WARM_UP_BELOW_SECONDS = 0.02  # a longer turn hardly gains from what the previous one left in the caches
 PRECISION = 0.01
-FEWEST_BLOCKS, MOST_BLOCKS = 4, 16
+FEWEST_BLOCKS, BLOCKS_IN_BUDGET, MOST_BLOCKS = 5, 12, 24
 FEWEST_ROUNDS_IN_BLOCK = 4
 FEWEST_ROUNDS = 3  # for the slowest kernels
 SLOW_BUDGETS = 16  # a kernel may spend so many budgets on reaching the fewest blocks
@@ -26,8 +27,8 @@ class Entrant:
     """
 
     watches: list[list[Watch]]
-    calls: list[int]  # in one sample of each layer
-    repeatable: bool = True  # whether a sample may be lengthened by repeating the call
+    calls: list[int]  # in one burst of each layer
+    repeatable: bool = True  # whether a burst may be lengthened by repeating the call
     chill: Callable[[], None] | None = None  # pushes the buffers out of the caches
     samples: list[list[float]] = field(default_factory=list)  # by round, then layer: seconds for one call
     allocations: list[int] = field(default_factory=list)
@@ -41,15 +42,17 @@ class Entrant:
         if not is_first and self.turn_seconds <= WARM_UP_BELOW_SECONDS and not self.chill:
             for copies, calls in zip(self.watches, self.calls, strict=True):
                 copies[0](ceil(calls / 4))
-        seconds = self._measure()
+        seconds = self._burst()
         if is_first and self.turn_seconds <= WARM_UP_BELOW_SECONDS:
-            seconds = self._measure()
-        while self.repeatable and self.turn_seconds < SAMPLE_SECONDS / 2:
-            self.calls = [ceil(self.calls[0] * SAMPLE_SECONDS / self.turn_seconds)]
-            seconds = self._measure()
+            seconds = self._burst()
+        while self.repeatable and self.turn_seconds < BURST_SECONDS / 2:
+            self.calls = [ceil(self.calls[0] * BURST_SECONDS / self.turn_seconds)]
+            seconds = self._burst()
+        if self.repeatable and self.turn_seconds < 4 * BURST_SECONDS:
+            return sorted([seconds, self._burst(), self._burst()])[1]  # an interrupt rarely hits two of three
         return seconds
 
-    def _measure(self) -> list[float]:
+    def _burst(self) -> list[float]:
         if self.chill:
             self.chill()
         seconds = [
@@ -59,9 +62,18 @@ class Entrant:
         self.turn_seconds = sum(seconds)
         return [total / calls for total, calls in zip(seconds, self.calls, strict=True)]
 
-    def is_precise(self) -> bool:
-        totals = [sum(each * calls for each, calls in zip(row, self.calls, strict=True)) for row in self.samples]
-        return interval(totals, self.allocations).spread <= PRECISION
+    def totals(self) -> list[float]:
+        """Each round's time for a call or, in a network, a pass."""
+        weights = [1] if self.repeatable else self.calls
+        return [sum(each * weight for each, weight in zip(row, weights, strict=True)) for row in self.samples]
+
+
+def is_settled(entrants: Sequence[Entrant]) -> bool:
+    """Whether every time is precise, and each kernel has a verdict against the next fastest."""
+    allocations, by_speed = entrants[0].allocations, sorted((each.totals() for each in entrants), key=median)
+    return all(interval(totals, allocations).spread <= PRECISION for totals in by_speed) and all(
+        paired_ratio(a, b, allocations).verdict != "unclear" for a, b in pairwise(by_speed)
+    )
 
 
 def order(entrants: int, round_number: int) -> list[int]:
@@ -88,7 +100,7 @@ def compete(
     too_slow = max(allowance, SLOW_BUDGETS * budget)
     active, rounds, block_rounds = list(entrants), 0, FEWEST_ROUNDS_IN_BLOCK
     for block in count(1):
-        for _ in range(block_rounds):
+        while rounds < block * block_rounds:
             for entrant in (active[index] for index in order(len(active), rounds)):
                 started = clock()
                 if (sample := turn(entrant)) is not None:
@@ -99,15 +111,16 @@ def compete(
             active = [each for each in active if not each.failed and (rounds < FEWEST_ROUNDS or each.spent < too_slow)]
             if not active:
                 return
-        spent = sum(each.spent for each in active) / len(active)
-        finished = spent >= allowance or block == MOST_BLOCKS
-        if block >= FEWEST_BLOCKS and (finished or all(each.is_precise() for each in active)):
-            return
-        if block == 1:
-            block_rounds = max(block_rounds, 2 * round(rounds * allowance / spent / MOST_BLOCKS / 2))
+            if rounds == FEWEST_ROUNDS_IN_BLOCK:  # now the cost of a round is known
+                affordable = rounds * allowance / fmean(each.spent for each in active)
+                block_rounds = max(block_rounds, 2 * round(affordable / BLOCKS_IN_BUDGET / 2))
         started = clock()
+        out_of_budget = fmean(each.spent for each in active) * (block + 1) / block > allowance
+        if block >= FEWEST_BLOCKS and (out_of_budget or block == MOST_BLOCKS or is_settled(active)):
+            return
         reallocate(active)
         share = (clock() - started) / len(active)
         for entrant in active:
             entrant.spent += share
-        active = [each for each in active if not each.failed]
+        if not (active := [each for each in active if not each.failed]):
+            return

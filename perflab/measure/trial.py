@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba.core.event import install_timer
 
-from perflab.measure import foresight, libraries, probes, processor
+from perflab.measure import foresight, libraries, probes
 from perflab.measure.buffers import place
 from perflab.measure.checks import Checker, problem
 from perflab.measure.errors import explain

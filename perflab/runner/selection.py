@@ -22,7 +22,7 @@ def choose_kernels(operator: Operator, kernels: Any = None) -> list[Kernel]:
 def choose_for_each(
     operators: Sequence[Operator], kernels: Any = None, preferred: Sequence[str] = ()
 ) -> dict[Operator, list[Kernel]]:
-    """A name need only be known to one operator. Without `kernels`: those `preferred` that are there, or the defaults."""
+    """A name need only be known to one operator. Without `kernels`: those of `preferred` on offer, or the defaults."""
     if kernels is None:
         return {operator: _defaults(operator, preferred) for operator in operators}
     known = list(dict.fromkeys(kernel.name for operator in operators for kernel in operator.kernels))

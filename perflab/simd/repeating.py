@@ -4,7 +4,7 @@ The loop calls through an address that LLVM cannot see behind, so it can neither
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from time import perf_counter_ns
 from typing import Any
 
@@ -12,14 +12,14 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from perflab.simd.compiled import _DiskCache
+from perflab.simd.vector import primitive
 
 Repeat = Callable[[int], int]  # calls -> nanoseconds
 
 
-@intrinsic
+@primitive
 def _timed_calls(typing: Any, clock: Any, address: Any, returns: Any, arguments: Any, calls: Any) -> Any:
     result_type = returns.instance_type
 
@@ -58,7 +58,7 @@ def _nothing() -> None:
 
 @cache
 def _compiled(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
-    dispatcher = numba.njit(function)
+    dispatcher: Any = numba.njit(function)
     dispatcher._cache = _DiskCache(function)
     dispatcher.compile(signature)
     return dispatcher.overloads[signature]
@@ -75,7 +75,11 @@ def compiled_for(function: Any, arguments: tuple[Any, ...]) -> Any:
     """The machine code that an earlier `function(*arguments)` ran, or None if it cannot be called natively."""
     if not isinstance(function, numba.core.registry.CPUDispatcher):
         return None
-    given = tuple(map(function.typeof_pyval, arguments))
+    return _overload(function, tuple(map(function.typeof_pyval, arguments)), len(function.overloads))
+
+
+@lru_cache(maxsize=256)
+def _overload(function: Any, given: tuple[Any, ...], _overload_count: int) -> Any:
     candidates = [each for each in function.nopython_signatures if len(each.args) == len(given)]
     signature = function.typingctx.resolve_overload(function.py_func, candidates, given, {})
     unusual = (types.Omitted, types.Literal, types.StarArgTuple, types.StarArgUniTuple, types.List, types.Set)

@@ -20,7 +20,9 @@ from perflab.model import Call, Cost
 BLOCK = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
 
 
-@pytest.mark.parametrize("array", [BLOCK, BLOCK.T, BLOCK[..., :3], BLOCK[::-1, ::2], np.broadcast_to(BLOCK[0], (2, 5, 6))])
+@pytest.mark.parametrize(
+    "array", [BLOCK, BLOCK.T, BLOCK[..., :3], BLOCK[::-1, ::2], np.broadcast_to(BLOCK[0], (2, 5, 6))]
+)
 @pytest.mark.parametrize("misalign", [0, 1, 20])
 def test_place_keeps_values_and_strides(array, misalign):
     copy = place(array, misalign)
@@ -80,7 +82,9 @@ def ceiling(threads, scale):
     return {"threads": threads, "working_sets": [threads << 20, 1 << 26], **scaled, "f32": scale * 1e11, "int8": 4e11}
 
 
-INVENTED = limits.Machine(cores=4, caches={"L1": 1 << 15, "L2": 1 << 20, "L3": 1 << 24}, ceilings=[ceiling(1, 1), ceiling(4, 3)])
+INVENTED = limits.Machine(
+    cores=4, caches={"L1": 1 << 15, "L2": 1 << 20, "L3": 1 << 24}, ceilings=[ceiling(1, 1), ceiling(4, 3)]
+)
 
 
 @pytest.mark.parametrize(

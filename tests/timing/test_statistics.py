@@ -83,13 +83,13 @@ def test_stops_once_precise_but_not_before_several_allocations():
     (samples,) = machine.race(1e-6)
     assert np.median(samples) == pytest.approx(1e-6, rel=0.01)
     assert machine.reallocations == rounds.FEWEST_BLOCKS - 1
-    assert machine.now < 0.015
+    assert machine.now < 0.02
 
 
 def test_a_noisy_point_ends_near_its_budget():
     machine = FakeMachine(noise=0.1)
     machine.race(1e-6, 1e-6, budget=0.2)
-    assert 0.2 < machine.now < 0.6
+    assert 0.2 < machine.now < 0.5
 
 
 def test_a_slow_kernel_leaves_early():
