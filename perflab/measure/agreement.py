@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from copy import deepcopy
@@ -11,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+from numba import typed
 
 from perflab.measure.checks import same_bits
 from perflab.measure.errors import explain
@@ -18,6 +20,10 @@ from perflab.measure.judge import first_index
 from perflab.measure.tolerance import F32_ROUNDOFF, BrokenReference, finite_sizes, is_array, is_float, likely_roundings
 
 CHUNK = 1 << 18
+
+# Numba's containers can be neither copied deeply nor pickled by themselves.
+copyreg.pickle(typed.List, lambda items: (typed.List, (list(items),)))
+copyreg.pickle(typed.Dict, lambda items: (typed.Dict, (dict(items),)))
 
 
 def observe(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, list[int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import permutations
 from math import prod
@@ -39,8 +40,13 @@ class Diagnosis:
             self.unwritten, self.accumulated, self.stray_read, self.special_values, self.swapped_axes,
             self.truncated, self.missing_term, self.overflowed, self.imprecise,
         ]  # fmt: skip
-        found = filter(None, (experiment() for experiment in experiments))
-        return next(found, (UNEXPLAINED, "")) if self.wrong.any() else ("varies from call to call", "")
+        if not self.wrong.any():
+            return "varies from call to call", "the same call was right when repeated"
+        for experiment in experiments:
+            with suppress(Exception):  # the kernel or the reference may refuse an experiment's inputs
+                if found := experiment():
+                    return found
+        return UNEXPLAINED, ""
 
     def expect(self, inputs: Arrays) -> Expectation:
         return Expectation(

@@ -17,7 +17,7 @@ class Picture:
             grid = np.logical_or.reduceat(grid, np.arange(0, grid.shape[axis], stride), axis)
         self.cells: list[list[bool]] = grid.tolist()
         shape = " x ".join(map(str, wrong.shape))
-        self.caption = f"{np.count_nonzero(wrong):,} wrong in the {shape} output of {case}"
+        self.caption = f"{np.count_nonzero(wrong):,} of {shape} wrong in {case}"
         self.caption += ", last axis across" * (wrong.ndim > 1)
         self.caption += f", {down} x {across} elements a cell" * (down * across > 1)
 

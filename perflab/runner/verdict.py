@@ -95,7 +95,9 @@ def describe(failure: Failure) -> list[str]:
     conditions = [failure.values] * (failure.values != RANDOM)
     conditions += [f"buffers {failure.placement}"] * (failure.placement != ALIGNED)
     where = f"Smallest failing case: {failure.case}" + (f", with {' and '.join(conditions)}" if conditions else "")
-    return [text[0].upper() + text[1:] for text in (where, failure.message, failure.evidence) if text]
+    elsewhere = failure.evidence and failure.pictured not in ("", failure.case)
+    evidence = f"in {failure.pictured}, {failure.evidence}" if elsewhere else failure.evidence
+    return [text[0].upper() + text[1:] for text in (where, failure.message, evidence) if text]
 
 
 def picture_of(failure: Failure) -> Picture | None:

@@ -17,6 +17,8 @@ def obstacles(module: str, names: Collection[str], arguments: Sequence[Any], vec
     hot = [blocks[name] for name in blocks if name in names]
     loop = "".join(block[0] for block in hot)
     arrays = [each for each in arguments if isinstance(each, types.Array)]
+    if not vectorised:
+        yield from why_scalar(module, hot[0].start(), loop, names, arrays)
     if re.search(r"fpext .*float>? .* to .*double", loop):
         yield (
             "float32 is promoted to float64, which halves the lanes. A literal such as 0.0, or an integer, "
@@ -29,17 +31,17 @@ def obstacles(module: str, names: Collection[str], arguments: Sequence[Any], vec
         )
     if has_unfused_multiply_add(loop):
         yield "It multiplies and adds separately. fastmath={'contract'} lets the two fuse, where the CPU can."
-    if vectorised:
-        return
-    function = module[module.rfind("\ndefine ", 0, hot[0].start()) :].partition("\n}")[0]
+
+
+def why_scalar(module: str, start: int, loop: str, names: Collection[str], arrays: Sequence[Any]) -> list[str]:
+    function = module[module.rfind("\ndefine ", 0, start) :].partition("\n}")[0]
     group = re.search(r"#\d+", function.split("\n")[1])
     if group and re.search(rf"attributes {group[0]} = .*noimplicitfloat", module):
-        yield "The vectoriser is switched off for this kernel."
-        return
+        return ["The vectoriser is switched off for this kernel."]
     reasons = list(scalar_causes(loop, names, arrays))
     if not reasons and "_vector:" in function:
-        reasons = ["The function has a vector loop, but this case spends more in a scalar one: try a larger shape."]
-    yield from reasons
+        return ["The function has a vector loop, but on this case it spends more in a scalar one."]
+    return reasons
 
 
 def has_unfused_multiply_add(loop: str) -> bool:

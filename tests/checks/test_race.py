@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from numba import njit
+from numba import njit, typed
 
 import perflab
 from perflab.measure.agreement import Agreement
@@ -52,6 +52,10 @@ def test_an_in_place_sort_never_meets_its_own_output(make):
 def test_what_cannot_be_restored_is_refused():
     (row,) = race([sum], lambda n: iter(range(n))).rows
     assert row.status == "skipped" and "cannot be restored" in row.message
+
+
+def test_numba_lists_can_be_arguments():
+    assert statuses(race([sum, looped], lambda n: typed.List(range(n)))) == {"sum": "ok", "looped": "ok"}
 
 
 def test_a_given_reference_judges_the_first_function_too():
