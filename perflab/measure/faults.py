@@ -136,7 +136,7 @@ class Diagnosis:
             return None
         for number, array in enumerate(self.inputs):
             for axis, end in ((axis, end) for axis in range(np.ndim(array)) for end in (-1, 0)):
-                where = (*[slice(None)] * axis, end)
+                where: Any = (*[slice(None)] * axis, end)
                 other = array.copy(order="K")
                 other[where] = other[where] + 64 if other.dtype.kind == "f" else ~other[where]
                 inputs = substitute(self.inputs, number, other)

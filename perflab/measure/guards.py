@@ -2,7 +2,7 @@
 
     | guard page | margin | array, perhaps with gaps | margin | guard page |
 
-Margins and gaps hold a known byte, so a stray write is seen. An array that touches a guard page makes a stray read crash.
+Margins and gaps hold a known byte, so a stray write is seen. Next to a guard page, a stray read crashes.
 """
 
 from __future__ import annotations

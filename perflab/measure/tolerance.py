@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def evaluate(function: Callable[..., Any], case: Case, inputs: Arrays, old_out: 
         raise BrokenReference(f"the reference failed on {case}: {type(error).__name__}: {error}") from error
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: Any) -> TypeGuard[np.ndarray]:
     return isinstance(value, np.ndarray)
 
 
@@ -107,7 +107,7 @@ class Expectation:
         return STEPS * step(self.values, self.dtype) + summing
 
     def _quarter_of_a_term(self) -> Any:
-        """Whole numbers add exactly. Scaled ones do not, but where signs cancel the sum stays small, and so its error."""
+        """Whole numbers add exactly. Scaled ones do not, but where signs cancel, sum and error both stay small."""
         if self.case.operator.magnitude and np.abs(self.values).sum() < self.magnitude.sum() / 8:
             return self.magnitude / terms(self.case) / 4
         whole = np.array_equal(self.values, np.rint(self.values)) and self.magnitude.max() < 1 / F32_ROUNDOFF

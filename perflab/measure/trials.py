@@ -44,7 +44,7 @@ class Trial:
             elif number == self.variant % len(operands):
                 # Few, so that it also shows when they reach outputs that do not depend on them.
                 special = (np.nan, -np.nan, np.inf, -np.inf)[self.variant]
-                array.flat[[rng.integers(array.size), -1 if self.variant < 2 else 0]] = special
+                array.flat[[int(rng.integers(array.size)), -1 if self.variant < 2 else 0]] = special
         return inputs, out
 
 
@@ -56,7 +56,7 @@ def trials(
     shapes: Sequence[Any] = (),
     fixed: Mapping[str, Any] | None = None,
 ) -> list[Trial]:
-    """Smallest first. They set only the parameters that the kernel `takes` (None for all), and those that are `fixed`."""
+    """Smallest first. They set only the parameters that the kernel `takes` (None for all), and the `fixed` ones."""
     fixed = fixed or {}
 
     def cases(entries: Iterable[tuple[Shape, Mapping[str, Any]]]) -> Iterator[Case]:

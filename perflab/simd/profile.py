@@ -1,6 +1,6 @@
 """Find the hot loop of a Numba function by counting: a copy of its optimised LLVM IR runs with a counter in each block.
 
-No rule about the code alone can tell a micro-kernel from its packing, or a vector loop from the fallback that really runs.
+The code alone cannot tell a micro-kernel from its packing, or a vector loop from the fallback that really runs.
 """
 
 from __future__ import annotations
@@ -90,7 +90,7 @@ def overload_for(dispatcher: Any, args: Sequence[Any]) -> Any:
 
 
 def target_machine(compiled: Any) -> Any:
-    options = {"opt": config.OPT}
+    options = {"opt": config.OPT}  # type: ignore[attr-defined]
     compiled.library.codegen._customize_tm_options(options)
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**options)
 

@@ -57,10 +57,12 @@ def assembly(
     if (operator is None) == (args is None):
         raise ValueError("give either the kernel's operator, such as 'relu', or args=(...) to call it with")
     tasks: list[tuple[Any, ...]]
-    if args is not None:
+    if operator is None:
         labelled = given.items() if isinstance(given, dict) else [("", each) for each in given]
         kernels, subject = [Kernel.of(each, label) for label, each in labelled], "the given arguments"
-        sent = tuple(Strided(a) if isolate and isinstance(a, np.ndarray) and not a.flags.forc else a for a in args)
+        sent = tuple(
+            Strided(a) if isolate and isinstance(a, np.ndarray) and not a.flags.forc else a for a in args or ()
+        )
         tasks = [(profile_call, each.sources[0], sent) for each in kernels]
     else:
         case = make_case(find(operator), dtype=dtype, layout=layout, shape=shape, **params)

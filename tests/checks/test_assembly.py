@@ -134,7 +134,8 @@ end:
 
 @pytest.mark.parametrize(("kind", "bits"), [("float", 0), ("<4 x float>", 128)])
 @pytest.mark.parametrize(
-    "triple", ["aarch64-linux-gnu", "arm64-apple-macosx", "x86_64-linux-gnu", "x86_64-apple-macosx", "x86_64-windows-msvc"]
+    "triple",
+    ["aarch64-linux-gnu", "arm64-apple-macosx", "x86_64-linux-gnu", "x86_64-apple-macosx", "x86_64-windows-msvc"],
 )
 def test_every_dialect_is_read_alike(triple, kind, bits):
     llvm.initialize_all_targets()
