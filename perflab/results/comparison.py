@@ -16,7 +16,7 @@ import pandas as pd
 from perflab.measure.row import FAILED, Row
 from perflab.results.collection import Results, load
 from perflab.results.table import CASE_COLUMNS, is_timed, record
-from perflab.results.unpaired import CONFIDENCE, Changes, judge
+from perflab.results.unpaired import CONFIDENCE, UNCHANGED, Changes, judge
 from perflab.results.words import HARDWARE, case_text, counted, machine_facts, times
 
 Key = tuple[str, str, int]  # the case, the kernel, and which of several identical ones
@@ -83,17 +83,17 @@ class Comparison:
             label(key) for key, row in new.items() if is_timed(row) and not (key in old and is_timed(old[key]))
         ]
         self._changes = Changes([old[key] for key in self._keys], [new[key] for key in self._keys])
-        self.table = self._table([old[key] for key in self._keys], [new[key] for key in self._keys])
+        self.table = self._table([new[key] for key in self._keys])
         # A pass is the sum of its layers, which are counted already.
-        ratios = [new[key].seconds / old[key].seconds for key in self._keys if not is_pass(new[key])]
+        ratios = [ratio for key, ratio in zip(self._keys, self._changes.ratios, strict=True) if not is_pass(new[key])]
         self.geometric_mean = geometric_mean(ratios) if ratios else nan
 
-    def _table(self, old: Sequence[Row], new: Sequence[Row]) -> pd.DataFrame:
+    def _table(self, rows: Sequence[Row]) -> pd.DataFrame:
         low, high = self._changes.bounds((1 - CONFIDENCE) / 2)
-        return pd.DataFrame(map(record, new), columns=[*CASE_COLUMNS, "working_set_bytes"]).assign(
+        return pd.DataFrame(map(record, rows), columns=[*CASE_COLUMNS, "working_set_bytes"]).assign(
             case=[key[0] for key in self._keys],
-            seconds_before=[row.seconds for row in old],
-            seconds_after=[row.seconds for row in new],
+            seconds_before=self._changes.before,
+            seconds_after=self._changes.after,
             ratio=self._changes.ratios,
             ratio_low=low,
             ratio_high=high,
@@ -117,7 +117,7 @@ class Comparison:
             )
         if self._keys:
             tally = Counter(self.table["verdict"])
-            words = {"slower": "slower", "faster": "faster", "tie": "unchanged", "unclear": "unclear"}
+            words = {"slower": "slower", "faster": "faster", "tie": f"within {UNCHANGED:.0%}", "unclear": "unclear"}
             counts = ", ".join(f"{tally[verdict]:,} {word}" for verdict, word in words.items() if tally[verdict])
             sentences.append(f"Times are {times(self.geometric_mean)} what they were (geometric mean): {counts}.")
             if tally["slower"]:

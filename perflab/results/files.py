@@ -12,7 +12,7 @@ from statistics import median
 from typing import Annotated, Any
 
 import pandas as pd
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, with_config
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError, with_config
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
@@ -54,11 +54,14 @@ def checked(row: Row) -> Row:
     return row
 
 
-class Stored(BaseModel):
+class Versioned(BaseModel):
+    format: PositiveInt
+
+
+class Stored(Versioned):
     """Format 1. A field added to `Row` needs a default, so that stored files still open."""
 
     model_config = ConfigDict(ser_json_inf_nan="strings")
-    format: int = FORMAT
     context: KnownContext
     rows: list[Annotated[Row, AfterValidator(checked)]]
 
@@ -180,6 +183,8 @@ def repetitions(row: Row) -> list[float]:
 
 def counters(row: Row, seconds: float) -> dict[str, float]:
     rates = {name: getattr(row, work) / seconds for name, work in RATES.items() if getattr(row, work)}
+    if row.useful_ops == row.ops:
+        rates.pop("useful_ops_per_second", None)
     return rates | {name: value for name, value in row.counters.items() if isfinite(value)}
 
 
@@ -209,16 +214,15 @@ def read(path: Path) -> tuple[list[Row], dict[str, Any]]:
         return contents(document["perflab"])
     except ValidationError as error:
         first = error.errors()[0]
-        raise ValueError(f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise ValueError(
+            f"{path} is damaged at {'.'.join(map(str, first['loc'])) or 'perflab'}: {first['msg']}"
+        ) from None
     except ValueError as error:
         raise ValueError(f"{path} {error}") from None
 
 
 def contents(section: Any) -> tuple[list[Row], dict[str, Any]]:
-    version = section.get("format") if isinstance(section, dict) else None
-    if not isinstance(version, int) or version < 1:
-        raise ValueError("is damaged: its `perflab` section has no format version")
-    if version > FORMAT:
+    if (version := Versioned.model_validate(section).format) > FORMAT:
         raise ValueError(f"is in format {version}, and this perflab reads up to {FORMAT}; upgrade perflab")
     stored = Stored.model_validate(section)
     return stored.rows, dict(stored.context)

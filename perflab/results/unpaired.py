@@ -12,6 +12,9 @@ from perflab.measure.statistics import TIE
 from perflab.results.table import grouped
 
 CONFIDENCE = 0.95
+UNCHANGED = 0.05  # two runs never agree as closely as two kernels in one
+QUIETEST = 3  # allocations that stand for a run
+PROCESS_ERROR = 0.01  # where code lies in memory is the same throughout a run, so no spread within it shows this
 
 
 def judge(low: float, high: float) -> str:
@@ -20,36 +23,44 @@ def judge(low: float, high: float) -> str:
         return "faster"
     if high < 1 / (1 + TIE):
         return "slower"
-    return "tie" if low >= 1 / (1 + TIE) and high <= 1 + TIE else "unclear"
+    return "tie" if low >= 1 / (1 + UNCHANGED) and high <= 1 + UNCHANGED else "unclear"
 
 
-def replicates(row: Row) -> list[float]:
-    """Independent readings. Rounds on the same buffers share their page placement, so an allocation counts once."""
+def readings(row: Row) -> list[float]:
+    """The fastest round of each of the quietest allocations; another program's repetitions as they are.
+
+    Rounds on the same buffers share their page placement, so an allocation counts once. A busy neighbour only ever
+    adds time, and can outlast half of a case's rounds: pairing cancels that within a run, but not between runs.
+    """
     by_allocation = grouped(zip(row.allocations, row.samples, strict=False), lambda pair: pair[0])
-    if len(by_allocation) < 2:
+    if len(by_allocation) < QUIETEST:
         return row.samples
-    return [median(seconds for _, seconds in rounds) for rounds in by_allocation.values()]
+    return sorted(min(seconds for _, seconds in rounds) for rounds in by_allocation.values())[:QUIETEST]
 
 
-def squared_error(row: Row) -> tuple[float, float]:
-    """Of the logarithm of a row's time, with its degrees of freedom."""
-    logs = [log(seconds) for seconds in replicates(row) if seconds > 0]
-    if len(logs) < 2:
-        return nan, nan
-    mean = sum(logs) / len(logs)
-    return sum((each - mean) ** 2 for each in logs) / (len(logs) - 1) / len(logs) + 1e-18, len(logs) - 1
+def estimate(row: Row) -> tuple[float, float, float]:
+    """A row's time, the squared error of its logarithm, and that error's degrees of freedom."""
+    values = readings(row)
+    if len(values) < 2:
+        return row.seconds, nan, nan
+    logs = [log(seconds) for seconds in values]
+    mean, freedom = sum(logs) / len(logs), len(logs) - 1
+    variance = sum((each - mean) ** 2 for each in logs) / freedom
+    # Readings that were picked for being fastest do not average each other's error out.
+    return median(values), variance / len(logs) if values is row.samples else variance, freedom
 
 
 class Changes:
-    """Welch's interval for each `after[i].seconds / before[i].seconds`, on logarithms."""
+    """Welch's interval, on logarithms, for each time after over the time before."""
 
     def __init__(self, before: Sequence[Row], after: Sequence[Row]) -> None:
-        self.ratios = np.array([new.seconds / old.seconds for old, new in zip(before, after, strict=True)])
-        (old, old_freedom), (new, new_freedom) = (
-            np.array([squared_error(row) for row in rows]).reshape(-1, 2).T for rows in (before, after)
+        (self.before, old, old_freedom), (self.after, new, new_freedom) = (
+            np.array([estimate(row) for row in rows]).reshape(-1, 3).T for rows in (before, after)
         )
-        self.errors = np.sqrt(old + new)
-        self.freedom = (old + new) ** 2 / (old**2 / old_freedom + new**2 / new_freedom)
+        self.ratios = self.after / self.before
+        variance = old + new + 2 * PROCESS_ERROR**2
+        self.errors = np.sqrt(variance)
+        self.freedom = variance**2 / np.maximum(old**2 / old_freedom + new**2 / new_freedom, 1e-15)
 
     def bounds(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
         """The true ratio lies beyond each bound with probability `tail`."""

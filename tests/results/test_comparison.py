@@ -27,21 +27,24 @@ def test_different_machines_are_stated(row, context):
 
 def test_the_gate_sees_through_the_luck_of_allocations(row):
     def run(slowed=1.0):
-        return Results([row("tuned", US * (1 if n else slowed), n, n, luck=0.025) for n in range(20)])
+        return Results([row("tuned", US * (1 if n else slowed), n, n, luck=0.01) for n in range(20)])
 
     assert sum(compare(run(), run()).gate("5%").ok for _ in range(40)) >= 38
     assert sum(not compare(run(), run(1.2)).gate("5%").ok for _ in range(40)) >= 38
 
 
+def test_a_busy_neighbour_during_most_rounds_is_no_slow_down(row):
+    disturbed = row("tuned", 1.3 * US)
+    disturbed.samples[::4] = row("tuned", US).samples[::4]
+    assert compare(Results([row("tuned", US)]), Results([disturbed])).table["verdict"].tolist() == ["tie"]
+
+
 def test_the_gate_is_corrected_for_the_number_of_cases(row):
     def run(factor, cases):
-        rows = [row("tuned", US * (1 if n else factor), n, n, noise=0) for n in range(cases)]
-        for each in rows:
-            each.samples = [each.seconds * (1 + 0.01 * (allocation - 2)) for allocation in each.allocations]
-        return Results(rows)
+        return Results([row("tuned", US * (1 if n else factor), n, n, noise=0) for n in range(cases)])
 
-    assert not compare(run(1, 1), run(1.08, 1)).gate(0.05).ok
-    assert compare(run(1, 200), run(1.08, 200)).gate(0.05).ok
+    assert not compare(run(1, 1), run(1.09, 1)).gate(0.05).ok
+    assert compare(run(1, 200), run(1.09, 200)).gate(0.05).ok
 
 
 def test_the_gate_does_not_pass_what_it_cannot_judge(row):

@@ -41,6 +41,15 @@ def test_the_file_is_strict_json_that_reads_as_google_benchmarks_alone(results, 
     assert table.loc[0, ["seconds", "bytes_per_second"]].tolist() == approx([US, 8e9], rel=0.01)
 
 
+def test_a_stored_format_1_file_opens():
+    """Never write this file again: it stands for those that users keep."""
+    results = load(Path(__file__).with_name("format-1.json"))
+    assert results.table["status"].tolist() == ["ok", "ok", "wrong"] * 2
+    assert results.rows[0].params == {"window": (3, 3)} and results.passes["layers"].tolist() == [2, 2, 2]
+    assert results.rows[0].seconds == approx(3.605e-07) and results.context["machine"]["cpu"] == "AMD EPYC"
+    assert "One pass of two-layers" in results.verdict and results.chart().to_dict() and results.roofline().to_dict()
+
+
 def test_a_users_parameter_of_any_type_can_be_saved(row, tmp_path):
     Results([row("mine", US, params={"scale": np.float32(0.5), "activation": np.tanh})]).save(tmp_path / "a.json")
     assert load(tmp_path / "a.json").rows[0].params == {"scale": 0.5, "activation": "tanh"}
