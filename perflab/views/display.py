@@ -114,6 +114,7 @@ _NUMBERS: dict[str, tuple[str, Callable[[float], str]]] = {
     "limit_fraction": ("of limit", words.percent),
     "max_error": ("max error", "{:.2g}".format),
     "speedup": ("speed-up", words.times),
+    "baseline": ("over", str),
     **{name: (name.replace("_", " "), "{:.3f}".format) for name in ("ratio", "ratio_low", "ratio_high")},
     **{f"seconds_{side}": (side, words.duration) for side in ("before", "after")},
 }
@@ -127,7 +128,7 @@ def table_html(frame: pd.DataFrame, most: int = MOST_ROWS) -> str:
         title, form = _NUMBERS.get(str(name), (str(name), words.digits))
         cells = [(form(cell) if isfinite(cell) else "") if isinstance(cell, float) else str(cell) for cell in column]
         if any(cells):
-            kind = ' class="perflab-number"' if pd.api.types.is_numeric_dtype(column) else ""
+            kind = ' class="perflab-number"' if name in _NUMBERS or pd.api.types.is_numeric_dtype(column) else ""
             columns[f"<th{kind}>{escape(title)}</th>"] = [f"<td{kind}>{escape(cell)}</td>" for cell in cells]
     body = "".join(f"<tr>{''.join(cells)}</tr>" for cells in zip(*columns.values(), strict=True))
     cut = notes_html(
@@ -144,6 +145,7 @@ def readable(table: pd.DataFrame, rows: list[Row], most: int = MOST_ROWS) -> str
         table = table.sort_values("status", key=lambda status: ~status.isin(FAILED), kind="stable")
     table = table.assign(
         spread=(table.seconds_high - table.seconds_low) / 2 / table.seconds,
+        seconds=table.seconds.map(words.duration).where(table.seconds > 0, table.status),
         status=table.status + table.noisy.map({True: ", noisy", False: ""}),
         message=table.message.where(table.message != "", table.stand_in),
     )
@@ -160,9 +162,8 @@ def results_table(results: Results, most: int = MOST_ROWS) -> str:
     """The whole passes, if there are any, then every row."""
     if not results.rows:
         return ""
-    return (readable(results.passes, results.pass_rows) if results.pass_rows else "") + readable(
-        results.table, results.rows, most
-    )
+    passes = readable(results.passes, results.pass_rows) if results.pass_rows else ""
+    return passes + readable(results.table.join(results.ratios()[["speedup", "baseline"]]), results.rows, most)
 
 
 def show_results(results: Results) -> None:

@@ -43,7 +43,7 @@ def test_choose_run_hover_stop_upload_and_show(lab, tmp_path):
     lab.press("Roofline")
     explorer.get_by_text("f32 peak").wait_for()
     lab.press("Source")
-    explorer.get_by_text("auto: vectorised").wait_for()
+    explorer.get_by_text("tuned: vectorised").wait_for()
     lab.press("Copy as code")
     explorer.get_by_text("Copied").wait_for()
     assert "shape=[1000, 10000, 100000]" in page.evaluate("navigator.clipboard.readText()")

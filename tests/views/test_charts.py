@@ -96,6 +96,7 @@ def test_a_networks_layers_add_up_to_its_pass():
     results = invented.network(("f32",))
     chart = results.chart()
     assert {"The whole pass", "Where the time of tuned goes"} <= texts(chart)
+    assert any(text.startswith("\u00bb 1") for text in texts(chart))  # scalar's bar is cut short, but not its figure
     whole = next(row["value"] for row in chart.datasets["passes"] if row["kernel"] == "tuned")
     assert sum(row["value"] for row in chart.datasets["shares0"]) == pytest.approx(whole, 1e-3)
 

@@ -1,5 +1,7 @@
 """A few cases, as a group of bars each."""
 
+from math import nan
+
 import altair as alt
 import pandas as pd
 
@@ -9,6 +11,7 @@ from perflab.views.charts.metrics import TOOLTIP, Metric, axis_title, measure, t
 from perflab.views.charts.panels import short_names
 
 MOST_BARS = 64
+LONGEST = 6  # times the best of the slowest group
 STEP = 20  # pixels from one bar to the next
 
 
@@ -29,6 +32,11 @@ def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int) -> alt
     bars["slot"] = group.rank(method="first") + group * 1.3 + 0.8
     bars["heading"] = bars.group.where(~bars.group.duplicated(), None)
     slots = float(bars.slot.max()) + 0.7
+    if metric.power > 0:  # one very slow kernel would squash the others, so its bar is cut short
+        longest = LONGEST * bars.value.groupby(group).min().max()
+        cut = bars.value > longest
+        bars.loc[cut, ["value", "end", "low", "high"]] = longest, longest, nan, nan
+        bars.loc[cut, "text"] = "\u00bb " + bars.text[cut]
     reach = float(max(bars.end.max() * 1.18, bars.ceiling.fillna(0).max() * 1.03)) or 1.0
     if bars.ceiling.notna().any():
         title += f". The {'grey track ends at' if metric.power < 0 else 'white notch is'} the machine's limit"
@@ -48,11 +56,11 @@ def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int) -> alt
         ]
     layers = [
         *limited,
-        base.mark_rule(color="#59616b", strokeWidth=1.5).encode(x="low:Q", x2="high:Q"),
-        base.mark_text(align="left", dx=5, style="guide-label").encode(x="end:Q", text="text:N"),
-        at_edge.mark_text(align="right", dx=-6, limit=200, style="guide-label").encode(text="kernel:N"),
+        base.mark_rule(color=style.GREY, strokeWidth=1.5).encode(x="low:Q", x2="high:Q"),
+        base.mark_text(align="left", dx=5, color=style.GREY).encode(x="end:Q", text="text:N"),
+        at_edge.mark_text(align="right", dx=-6, limit=200, color=style.GREY).encode(text="kernel:N"),
         at_edge.transform_filter("datum.heading")
-        .mark_text(align="left", dy=-STEP + 2, fontWeight=600, limit=width, style="guide-label")
+        .mark_text(align="left", dy=-STEP + 2, fontWeight=600, limit=width, color=style.GREY)
         .encode(text="heading:N"),
     ]
     return alt.LayerChart(layer=layers, width=width - 30, height=round(slots * STEP))

@@ -80,7 +80,8 @@ def earlier(
 
 
 def only(role: str, **mark: Any) -> alt.Chart:
-    return alt.Chart(mark=alt.MarkDef(**mark), transform=[{"filter": f"datum.role == '{role}'"}])
+    """A description for each of thousands of marks is slow to make and to hear; the table has the figures."""
+    return alt.Chart(mark=alt.MarkDef(**mark, aria=False), transform=[{"filter": f"datum.role == '{role}'"}])
 
 
 def dashes(rows: pd.DataFrame) -> alt.StrokeDash:

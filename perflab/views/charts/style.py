@@ -14,7 +14,7 @@ from perflab.views.display import bundle
 from perflab.views.palette import looks
 
 WIDTH, HEIGHT = 620, 320
-GREY, GOOD, BAD = "#858c96", "#2b83cf", "#d55e00"
+GREY, GOOD, BAD = "#767d87", "#2b83cf", "#d55e00"
 FONT = "system-ui, 'Segoe UI', Helvetica, 'Liberation Sans', Arial, sans-serif"
 
 

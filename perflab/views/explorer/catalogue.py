@@ -10,6 +10,7 @@ from perflab.operators import OPERATORS
 from perflab.runner.selection import is_installed
 from perflab.views.explorer.notebook import Latest, operators_in_notebook, own_name
 
+TUNED = "tuned"  # the top of each ladder
 MOST_PRESETS = 64  # from one workload
 
 
@@ -58,14 +59,19 @@ class Catalogue:
         namesakes = [name for name in self.operators if any(name in label for label in self._kernels)]
         return given[0].name if given else max(namesakes, key=len, default=None)
 
-    def kernels(self, operators: Iterable[Operator]) -> dict[str, bool]:
+    def kernels(self, operators: Iterable[Operator], network: bool = False) -> dict[str, bool]:
         """The operators' kernels that can run here, and whether each starts switched on.
 
-        A peer that is slow to import starts off, so that the first chart comes at once.
+        A peer that is slow to import starts off, so that the first chart comes at once; so do the lower rungs
+        for a network, whose pass takes them seconds.
         """
         every = [kernel for operator in operators for kernel in operator.kernels]
         return {
-            kernel.name: kernel.default and kernel.requires in ("", "numpy") for kernel in every if is_installed(kernel)
+            kernel.name: kernel.default
+            and kernel.requires in ("", "numpy")
+            and (not network or kernel.peer or kernel.name == TUNED)
+            for kernel in every
+            if is_installed(kernel)
         }
 
     def kernel(self, label: str) -> Any:

@@ -76,9 +76,9 @@ class Controls(ipw.VBox):
             settings["dtype"] = self.dtype.value[0]
         return Choices(self._uploads.get(self.workload.value, self.workload.value), settings)
 
-    def _offer_kernels(self, operators: list[Operator], asked: list[str]) -> None:
+    def _offer_kernels(self, operators: list[Operator], asked: list[str], network: bool) -> None:
         """A new operator or workload starts with its own choice of kernels."""
-        usual, own = self.catalogue.kernels(operators), self.catalogue.own_kernels
+        usual, own = self.catalogue.kernels(operators, network), self.catalogue.own_kernels
         names = [operator.name for operator in operators]
         if self._offered_for != (key := (self.workload.value, names, list(usual))):
             self._offered_for = key
@@ -86,7 +86,7 @@ class Controls(ipw.VBox):
                 name for name in usual if usual[name]
             ]
             options = list(dict.fromkeys([*usual, *own]))
-            self.kernels.colours = {name: colour for name, (colour, _) in looks(options).items()}
+            self.kernels.colours = {name: colour for name, (colour, _) in looks([*own, *usual]).items()}
             with self._changes.unheard():
                 self.kernels.offer(options, wanted + own * (self._home is None or names == [self._home]))
 
@@ -94,10 +94,10 @@ class Controls(ipw.VBox):
         """What is chosen, and its cases. Raises ValueError where the typed values make none."""
         self._arrange()
         if self.workload.value == SWEEP:
-            self._offer_kernels([self.form.current], [])
+            self._offer_kernels([self.form.current], [], network=False)
         choices = self._cases()
         found = self._load(choices)
-        self._offer_kernels(list(dict.fromkeys(case.operator for case in found.cases)), found.kernels)
+        self._offer_kernels(list(dict.fromkeys(case.operator for case in found.cases)), found.kernels, found.network)
         if not self.kernels.value:
             raise ValueError("there is no kernel to run; give one with explore(kernels=[...])")
         conditions = {"threads": [int(count) for count in self.threads.value], "cache": self.cache.value}

@@ -10,7 +10,7 @@ from perflab.model import Case
 from perflab.results.table import grouped
 from perflab.runner.selection import choose_kernels
 from perflab.views import display, listing
-from perflab.views.explorer.catalogue import Catalogue
+from perflab.views.explorer.catalogue import TUNED, Catalogue
 from perflab.views.explorer.widgets import Chips, show, styled
 from perflab.views.palette import looks
 
@@ -54,7 +54,9 @@ class SourceTab(ipw.VBox):
             self.variant.index = 0
         show(self.variant, len(self._cases) > 1)
         self.kernel.colours = {name: colour for name, (colour, _) in looks(kernels).items()}
-        self.kernel.offer(kernels)
+        if kernels != self.kernel.options:
+            best = [name for name in (*self._catalogue.own_kernels, TUNED) if name in kernels]
+            self.kernel.offer(kernels, best[:1])
         self.reveal(visible)
 
     def reveal(self, visible: bool) -> None:
