@@ -115,6 +115,14 @@ def evictor(threads: int) -> Callable[[], Any]:
     return mover(threads, READ, _ones(ceil(processor.beyond_caches(threads) / PAGE / 2) * 2 * PAGE), 1).call
 
 
+def yardstick(ceiling: dict[str, Any]) -> Callable[[], float]:
+    """A call that says how many times longer a copy in L1 takes now than when the ceiling was measured."""
+    size = ceiling["working_sets"][0]
+    passes = ceil(BURST_BYTES / size)
+    watch = mover(1, COPY, _ones(size), passes)
+    return lambda: min(watch(1), watch(1)) * ceiling["copy"][0] / (size * passes)
+
+
 def _best_rate(amount: float, watch: Stopwatch, samples: int) -> float:
     doing("measuring the machine")
     return amount / min(watch(1) for _ in range(samples))

@@ -6,11 +6,12 @@ from itertools import count, pairwise
 from math import ceil
 from statistics import fmean, median
 
-from perflab.measure.statistics import interval, paired_ratio
+from perflab.measure.statistics import TIE, interval, paired_ratio
 
 BURST_SECONDS = 40e-6  # long beside the clock's cost, short beside the gaps between interrupts
 WARM_UP_BELOW_SECONDS = 0.02  # a longer turn hardly gains from what the previous one left in the caches
 PRECISION = 0.01
+OVERTIME = 1.4  # budgets, for a difference that is seen but not yet certain
 FEWEST_BLOCKS, BLOCKS_IN_BUDGET, MOST_BLOCKS = 5, 12, 24
 FEWEST_ROUNDS_IN_BLOCK = 4
 FEWEST_ROUNDS = 3  # for the slowest kernels
@@ -68,12 +69,14 @@ class Entrant:
         return [sum(each * weight for each, weight in zip(row, weights, strict=True)) for row in self.samples]
 
 
-def is_settled(entrants: Sequence[Entrant]) -> bool:
-    """Whether every time is precise, and each kernel has a verdict against the next fastest."""
+def has_enough(entrants: Sequence[Entrant], budgets: float) -> bool:
+    """Whether every time is precise and each kernel has a verdict against the next fastest, or it is too late."""
     allocations, by_speed = entrants[0].allocations, sorted((each.totals() for each in entrants), key=median)
-    return all(interval(totals, allocations).spread <= PRECISION for totals in by_speed) and all(
-        paired_ratio(a, b, allocations).verdict != "unclear" for a, b in pairwise(by_speed)
-    )
+    ratios = (paired_ratio(a, b, allocations) for a, b in pairwise(by_speed))
+    unclear = (ratio.value for ratio in ratios if ratio.verdict == "unclear")
+    if budgets > 1:
+        return budgets > OVERTIME or all(value < 1 + TIE for value in unclear)
+    return all(interval(totals, allocations).spread <= PRECISION for totals in by_speed) and not any(unclear)
 
 
 def order(entrants: int, round_number: int) -> list[int]:
@@ -115,8 +118,8 @@ def compete(
                 affordable = rounds * allowance / fmean(each.spent for each in active)
                 block_rounds = max(block_rounds, 2 * round(affordable / BLOCKS_IN_BUDGET / 2))
         started = clock()
-        out_of_budget = fmean(each.spent for each in active) * (block + 1) / block > allowance
-        if block >= FEWEST_BLOCKS and (out_of_budget or block == MOST_BLOCKS or is_settled(active)):
+        budgets_after_next = fmean(each.spent for each in active) * (block + 1) / block / allowance
+        if block >= FEWEST_BLOCKS and (block == MOST_BLOCKS or has_enough(active, budgets_after_next)):
             return
         reallocate(active)
         share = (clock() - started) / len(active)

@@ -47,6 +47,7 @@ class Row:
     call_seconds: float = nan
     compile_seconds: float = 0.0
     noisy: bool = False
+    slowdown: float = 1.0  # how much longer than at its best a fixed loop took meanwhile, as on a shared or hot core
     # The machine's limit for this case.
     limit_seconds: float = nan
     bound: str = ""

@@ -100,10 +100,10 @@ def _passes(workload: Workload, wanted: set[int], swept: Mapping[str, Any]) -> I
 
 
 def bytes_needed(group: Group) -> int:
-    """The buffers; the copies that checking makes of one case's; and each peer's own, which it may keep."""
+    """The buffers; the copies that checking makes of one case's; and those of the two peers that keep their own."""
     largest = max(case.cost.working_set_bytes for case in group.cases)
     filler = processor.beyond_caches(group.cases[0].threads) if group.cases[0].cache == "cold" else 0
-    return group.working_set * (1 + sum(kernel.peer for kernel in group.kernels)) + largest + filler
+    return group.working_set * (1 + min(2, sum(kernel.peer for kernel in group.kernels))) + largest + filler
 
 
 def _refuse_if_too_large(group: Group) -> None:

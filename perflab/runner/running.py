@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import datetime
 from importlib import import_module
 from math import inf
@@ -13,7 +15,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from perflab.cases import workload
-from perflab.measure import foresight, limits, travel, trial, worker
+from perflab.measure import contest, foresight, limits, travel, worker
 from perflab.measure.errors import explain
 from perflab.measure.row import Row
 from perflab.model import Kernel
@@ -70,7 +72,7 @@ def run(
             travel.dumps(kernel, f"the kernel {kernel.name}")
 
     reporter = Reporter(sum(len(group.cases) * len(group.kernels) for group in groups), progress, on_event)
-    session = _Session(trial.Settings(int(seed), budget, (timeout or inf) / 10), reporter, isolate, timeout, stop)
+    session = _Session(contest.Settings(int(seed), budget, (timeout or inf) / 10), reporter, isolate, timeout, stop)
     stopped = False
     _running.set()
     try:
@@ -101,7 +103,7 @@ def run(
 class _Session:
     def __init__(
         self,
-        settings: trial.Settings,
+        settings: contest.Settings,
         reporter: Reporter,
         isolate: bool,
         timeout: float | None,
@@ -132,14 +134,21 @@ class _Session:
         rows = [row for layer in zip(*by_kernel, strict=True) for row in layer]
         self.rows += rows
         self.reporter.deliver(rows)
-        if not self.machine.ceilings:  # only now, so that the very first point does not wait for it
-            self.reporter.say("measuring this machine's limits, once")
-            self.machine = limits.machine(isolate=self.isolate, stop=self.stop)
+        if not self.machine.ceilings and len(self.rows) == len(rows):  # so that the very first point does not wait
+            self.measure_machine()
             self.set_limits(group, by_kernel)
 
-    def attempt(self, group: Group, kernels: list[Kernel], rows: list[list[Row]]) -> trial.Finished | None:
+    def measure_machine(self) -> None:
+        self.reporter.say("measuring this machine's limits, once")
+        try:
+            self.machine = limits.machine(isolate=self.isolate, stop=self.stop)
+        except (MemoryError, worker.Died) as error:
+            warnings.warn(f"these rows have no limits, since measuring the machine failed: {error}", stacklevel=4)
+
+    def attempt(self, group: Group, kernels: list[Kernel], rows: list[list[Row]]) -> contest.Finished | None:
         """The finished rows; or None, with the rows of whatever was to blame marked as failed."""
-        task = (trial.conduct, group.cases, kernels, rows, self.settings)
+        settings = replace(self.settings, ceiling=next(iter(self.machine.ceilings), None))
+        task = (contest.conduct, group.cases, kernels, rows, settings)
         finished = None
         with closing(worker.stream(*task, isolate=self.isolate, timeout=self.timeout, stop=self.stop)) as events:
             while True:
@@ -181,7 +190,7 @@ def _series(group: Group, kernel: Kernel) -> tuple[Any, ...]:
 
 
 def _blame(error: Exception, rows: list[list[Row]]) -> None:
-    if isinstance(error, worker.Died) and (found := trial.culprit(error.label)):
+    if isinstance(error, worker.Died) and (found := contest.culprit(error.label)):
         kernel, layer = found
         for row in rows[kernel]:
             row.status, row.message = "skipped", f"it failed on {rows[kernel][layer].name}"

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from itertools import combinations
 from statistics import median
 from time import perf_counter
 
@@ -72,15 +73,21 @@ def intervals_between_processes(runs=10):
     for _ in range(runs):
         worker.shut_down()
         by_run.append(perflab.run(cases, "tuned").rows)
-    held, distances = [], []
-    for rows in zip(*by_run, strict=True):
-        typical = median(row.seconds for row in rows)
-        held += [row.seconds_low <= typical <= row.seconds_high for row in rows]
-        distances += [abs(row.seconds / typical - 1) for row in rows]
-    print(
-        f"intervals that hold the median of {runs} processes: {sum(held)} of {len(held)}; "
-        f"distance from it: median {median(distances):.1%}, 95th percentile {np.quantile(distances, 0.95):.1%}"
-    )
+    pairs = [pair for rows in zip(*by_run, strict=True) for pair in combinations(rows, 2)]
+    for title, some in {"all": pairs, "neither noisy": [(a, b) for a, b in pairs if not (a.noisy or b.noisy)]}.items():
+        overlapping = sum(max(a.seconds_low, b.seconds_low) <= min(a.seconds_high, b.seconds_high) for a, b in some)
+        middle, far = np.quantile([abs(np.log(a.seconds / b.seconds)) for a, b in some] or [np.nan], [0.5, 0.95])
+        print(
+            f"one case in two processes, {title}: {overlapping} of {len(some)} intervals overlap; "
+            f"times differ by {np.expm1(middle):.1%} (median), {np.expm1(far):.1%} (95th percentile)"
+        )
+
+
+def beside_peers_on_all_threads():
+    cases = perflab.sweep("gemm", dtype="f32", shape=(128, 128, 128), threads=processor.cores())
+    for title, kernels in {"alone": "tuned", "beside every peer": "tuned,numpy,torch,onnxruntime,litert"}.items():
+        rows = [row for row in perflab.run(cases * 7, kernels).rows if row.kernel == "tuned"]
+        print(f"tuned gemm on all threads, {title}: {median(row.seconds for row in rows) * 1e6:.1f} us")
 
 
 perflab.run(POOLING + RELU, "tuned")
@@ -92,3 +99,4 @@ races("idle")
 with other_cores_loaded():
     races("other cores loaded")
 intervals_between_processes()
+beside_peers_on_all_threads()

@@ -18,7 +18,7 @@ import threadpoolctl
 
 import perflab
 from perflab.cases import Workload
-from perflab.measure import memory, worker
+from perflab.measure import limits, memory, worker
 from perflab.measure.row import Row
 from perflab.runner import Progress
 
@@ -285,3 +285,11 @@ def test_a_case_too_large_for_a_memory_cap_is_refused():
             run(right, [10, 10**8])
     finally:
         me.rlimit(psutil.RLIMIT_AS, before)
+
+
+def test_a_core_that_is_slower_than_its_best_makes_a_point_noisy(monkeypatch):
+    real = perflab.machine()
+    faster = {**real.ceilings[0], "copy": [100 * rate for rate in real.ceilings[0]["copy"]]}
+    monkeypatch.setattr(limits, "remembered", lambda: replace(real, ceilings=[faster]))
+    (row,) = run(right).rows
+    assert row.noisy and row.slowdown > 2 and row.seconds_low < row.seconds / 2

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
+from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -24,6 +25,7 @@ from perflab.measure.stopwatch import Stopwatch
 from perflab.measure.task import doing
 from perflab.model import Arrays, Call, Case, Kernel, Skip
 
+DISTURBED = 1.1  # a core that is slower than its best by this factor is being shared or throttled
 COLD_COPIES = 4  # timed in each turn, where one call is short
 MOST_REALLOCATED_BYTES = 32 << 20  # over more pages than this, lucky and unlucky ones even out
 Buffers = tuple[Arrays, np.ndarray]
@@ -35,6 +37,7 @@ class Settings:
     seed: int
     budget: float
     longest: float  # a kernel that is expected to need more seconds than this for one call or pass is skipped
+    ceiling: dict[str, Any] | None = None  # the machine's, for one thread
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def working_set(cases: Sequence[Case]) -> int:
 
 
 def culprit(label: str) -> tuple[int, int] | None:
-    """The kernel and the layer that a trial had named when its process died."""
+    """The kernel and the layer that a contest had named when its process died."""
     kernel, _, layer = label.partition(" ")
     return (int(kernel), int(layer)) if kernel.isdigit() else None
 
@@ -58,18 +61,18 @@ def conduct(
     cases: list[Case], kernels: list[Kernel], rows: list[list[Row]], settings: Settings
 ) -> Iterator[str | Finished]:
     """Fill in blank rows, saying what is being done meanwhile."""
-    trial = _Trial(cases, kernels, rows, settings)
-    yield from trial.import_libraries()
+    contest = _Contest(cases, kernels, rows, settings)
+    yield from contest.import_libraries()
     with libraries.thread_count(cases[0].threads), np.errstate(all="ignore"):
-        yield from trial.skip_the_slow()
-        yield from trial.check()
-        if any(trial.watches):
+        yield from contest.skip_the_slow()
+        yield from contest.check()
+        if any(contest.watches):
             yield "timing"
-            trial.time()
+            contest.time()
     yield Finished(rows, libraries.versions(kernel.requires for kernel in kernels), libraries.blas())
 
 
-class _Trial:
+class _Contest:
     def __init__(self, cases: list[Case], kernels: list[Kernel], rows: list[list[Row]], settings: Settings) -> None:
         self.cases, self.kernels, self.rows, self.settings = cases, kernels, rows, settings
         self.is_network = bool(rows[0][0].network)
@@ -147,6 +150,9 @@ class _Trial:
         self.index_of = {id(entrant): index for index, entrant in self.entrants.items()}
         if self.cases[0].cache == "cold":
             self.make_cold()
+        doing("timing a fixed loop")
+        self.yardstick = probes.yardstick(self.settings.ceiling) if self.settings.ceiling else lambda: 1.0
+        self.slowdowns: list[float] = []
         libraries.wait_for_idle_pools()
         collecting = gc.isenabled()
         gc.disable()
@@ -156,6 +162,7 @@ class _Trial:
         finally:
             if collecting:
                 gc.enable()
+        self.slowdowns.append(self.yardstick())
         for index, entrant in self.entrants.items():
             if not entrant.failed:
                 self.summarise(index, entrant)
@@ -190,6 +197,7 @@ class _Trial:
         return [Stopwatch(call) for call in calls]
 
     def reallocate(self, entrants: Sequence[Entrant]) -> None:
+        self.slowdowns.append(self.yardstick())
         if self.cases[0].cache == "cold" or working_set(self.cases) > MOST_REALLOCATED_BYTES:
             return
         buffers = self.allocate()
@@ -219,7 +227,10 @@ class _Trial:
                 row.call_seconds = watch.empty_seconds(calls)
                 row.samples, row.allocations, row.calls_per_sample = list(samples), entrant.allocations, calls
                 row.seconds, row.seconds_low, row.seconds_high = time = interval(samples, entrant.allocations)
-                row.noisy = time.spread > NOISY
+                row.slowdown = max(1.0, median(self.slowdowns))
+                if row.slowdown > DISTURBED:  # for the whole contest, so the samples cannot show it
+                    row.seconds_low /= row.slowdown
+                row.noisy = time.spread > NOISY or row.slowdown > DISTURBED
 
 
 def _placed(buffers: Buffers, case: Case) -> Buffers:

@@ -1,0 +1,64 @@
+"""What a run costs in memory and in waiting: the figures of docs/method.md.
+
+python tests/benchmarks/footprint.py
+"""
+
+import threading
+from contextlib import suppress
+from time import perf_counter, sleep
+
+import numba
+import psutil
+
+import perflab
+from perflab.measure import worker
+
+
+def peak_megabytes(cases, kernels):
+    """Of a new worker, beyond what it holds after one tiny case."""
+    worker.shut_down()
+    perflab.run(perflab.sweep("relu", dtype="f32", shape=10), kernels)
+
+    def used():
+        return sum(child.memory_info().rss for child in psutil.Process().children())
+
+    idle = peak = used()
+    run = threading.Thread(target=perflab.run, args=(cases, kernels), kwargs={"budget": 0.003})
+    run.start()
+    while run.is_alive():
+        peak = max(peak, used())
+        sleep(0.002)
+    return round((peak - idle) / 1e6)
+
+
+@numba.njit
+def endless(x, out):
+    while x[0] == x[0]:
+        out[0] += 1
+
+
+def seconds_to_stop(cases, kernels):
+    stop = threading.Event()
+    run = threading.Thread(target=perflab.run, args=(cases, kernels), kwargs={"stop": stop})
+    run.start()
+    sleep(2)
+    started = perf_counter()
+    stop.set()
+    run.join()
+    return perf_counter() - started
+
+
+def relu(*sizes):
+    return perflab.sweep("relu", dtype="f32", shape=list(sizes))
+
+
+for count in (10, 100):
+    print(f"{count} cases of 8 MB: {peak_megabytes(relu(*range(10**6, 10**6 + count)), 'tuned')} MB")
+print(f"one case of 400 MB: {peak_megabytes(relu(5 * 10**7), 'tuned')} MB")
+print(f"the same with every peer: {peak_megabytes(relu(5 * 10**7), 'tuned,numpy,torch,onnxruntime,litert')} MB")
+started = perf_counter()
+with suppress(ValueError):
+    perflab.run(relu(10**13))
+print(f"refusing a case of 80 TB: {perf_counter() - started:.3f} s")
+print(f"Stop in a sweep: {seconds_to_stop(relu(*range(1000, 2000)), 'tuned'):.2f} s")
+print(f"Stop in an endless loop: {seconds_to_stop(relu(10), endless):.2f} s")
