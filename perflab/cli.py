@@ -58,6 +58,7 @@ def measuring_options(command: Callable[..., None]) -> Callable[..., None]:
             "--dim", "dims", metavar="NAME=SIZE", multiple=True, help="An ONNX model's symbolic dimension; repeatable."
         ),
         click.option("--dtype", help="The dtype to run an ONNX model or a table of shapes in."),
+        click.option("--repeat", type=click.IntRange(min=1), help="Pool so many runs; use 3 to gate on a shared host."),
         click.option("--quiet", "-q", is_flag=True, help="No progress bar."),
     ]
     for option in reversed(options):

@@ -42,6 +42,13 @@ def is_pass(row: Row) -> bool:
     return bool(row.network) and not row.shape
 
 
+def controls(before: Results, after: Results, rows: Sequence[Row]) -> np.ndarray:
+    """Which rows ran the same code twice: the peers, unless a library was upgraded or they are all there is to judge."""
+    old, new = (results.context.get("versions", {}) for results in (before, after))
+    usable = all(old[name] == new[name] for name in old.keys() & new.keys()) and not all(row.peer for row in rows)
+    return np.array([usable and row.peer for row in rows], dtype=bool)
+
+
 def label(key: Key) -> str:
     return f"{key[1]}, {key[0]}" if key[0] else key[1]
 
@@ -83,13 +90,21 @@ class Comparison:
             label(key) for key, row in new.items() if is_timed(row) and not (key in old and is_timed(old[key]))
         ]
         self._changes = Changes([old[key] for key in self._keys], [new[key] for key in self._keys])
+        self._controls = controls(before, after, [new[key] for key in self._keys])
         self.table = self._table([new[key] for key in self._keys])
         # A pass is the sum of its layers, which are counted already.
         ratios = [ratio for key, ratio in zip(self._keys, self._changes.ratios, strict=True) if not is_pass(new[key])]
         self.geometric_mean = geometric_mean(ratios) if ratios else nan
 
+    def _bounds(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
+        """As much of a change as the same case's controls show too may be the machine's doing."""
+        low, high = self._changes.bounds(tail)
+        of_controls = pd.Series(self._changes.ratios).where(self._controls)
+        drift = of_controls.groupby([f"{case} {copy}" for case, _, copy in self._keys]).transform("median").fillna(1)
+        return low / np.maximum(drift.to_numpy(), 1), high / np.minimum(drift.to_numpy(), 1)
+
     def _table(self, rows: Sequence[Row]) -> pd.DataFrame:
-        low, high = self._changes.bounds((1 - CONFIDENCE) / 2)
+        low, high = self._bounds((1 - CONFIDENCE) / 2)
         return pd.DataFrame(map(record, rows), columns=[*CASE_COLUMNS, "working_set_bytes"]).assign(
             case=[key[0] for key in self._keys],
             seconds_before=self._changes.before,
@@ -123,6 +138,11 @@ class Comparison:
             if tally["slower"]:
                 worst = self.table["ratio"].where(self.table["verdict"] == "slower").idxmax()
                 sentences.append(f"The worst is {label(self._keys[worst])}, at {times(self.table['ratio'][worst])}.")
+            if drifted := int((self._controls & (abs(np.log(self._changes.ratios)) > 2 * UNCHANGED)).sum()):
+                sentences.append(
+                    f"{counted(drifted, 'time')} of unchanged peers moved by over {2 * UNCHANGED:.0%}, so the machine"
+                    " was unsteady and a change may be hidden; measure both sides with --repeat 3."
+                )
         else:
             sentences.append("No case was timed in both runs.")
         for side, cases in ("earlier", self.only_before), ("later", self.only_after):
@@ -136,7 +156,8 @@ class Comparison:
         A failing kernel fails too, and so does whatever would make a pass meaningless.
         """
         limit = 1 + fraction(fail_slower)
-        low, _ = self._changes.bounds((1 - CONFIDENCE) / max(1, len(self._keys)))
+        low, _ = self._bounds((1 - CONFIDENCE) / max(1, (~self._controls).sum()))
+        low[self._controls] = 1
         reasons = [
             f"{label(key)}: {times(ratio)} the time, at least {times(bound)}"
             for key, ratio, bound in zip(self._keys, self._changes.ratios, low, strict=True)

@@ -214,9 +214,8 @@ def read(path: Path) -> tuple[list[Row], dict[str, Any]]:
         return contents(document["perflab"])
     except ValidationError as error:
         first = error.errors()[0]
-        raise ValueError(
-            f"{path} is damaged at {'.'.join(map(str, first['loc'])) or 'perflab'}: {first['msg']}"
-        ) from None
+        where = ".".join(map(str, first["loc"])) or "perflab"
+        raise ValueError(f"{path} is damaged at {where}: {first['msg']}") from None
     except ValueError as error:
         raise ValueError(f"{path} {error}") from None
 

@@ -6,8 +6,10 @@ from typing import Any
 
 import perflab
 from perflab.cases import Workload, workload
+from perflab.measure import worker
 from perflab.model import whole_numbers
 from perflab.results import Results
+from perflab.results.pooling import pooled
 
 
 def listed(value: Any) -> list[str]:
@@ -28,6 +30,7 @@ class Request:
     seed: int | None = None
     dims: Any = None
     dtype: str | None = None
+    repeat: int | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -50,6 +53,13 @@ class Request:
         return workload(source, seed=self.seed or 0, dtype=self.dtype or None, **dict(pairs))
 
     def measure(self, cases: Workload, progress: bool = True) -> Results:
+        runs = [self._run(cases, progress)]
+        while len(runs) < (self.repeat or 1) and runs[-1].ok and not runs[-1].context.get("stopped"):
+            worker.shut_down()
+            runs.append(self._run(cases, progress))
+        return pooled(runs) if len(runs) > 1 else runs[0]
+
+    def _run(self, cases: Workload, progress: bool) -> Results:
         numbers = {
             name: [n for item in listed(getattr(self, name)) for n in whole_numbers(name, item)]
             for name in ("threads", "misalign")

@@ -42,11 +42,13 @@ def test_list(cli):
 
 
 def test_run_prints_counters_and_saves(cli):
-    done = cli("run shapes.csv --kernels mine.py:right,numpy --filter 3001 --misalign 0,4 --seed 7 --out a.json -q")
+    done = cli(
+        "run shapes.csv --kernels mine.py:right,numpy --filter 3001 --misalign 0,4 --seed 7 --repeat 2 --out a.json -q"
+    )
     assert done.exit_code == 0 and done.stdout.endswith("PASS (4 ok)\n")
     assert all(word in done.stdout for word in ("GHz", "elements/s", "GB/s", "against"))
     saved = perflab.load("a.json")
-    assert saved.context["seed"] == 7 and set(saved.table["misalign"]) == {0, 4}
+    assert (saved.context["seed"], saved.context["runs"]) == (7, 2) and set(saved.table["misalign"]) == {0, 4}
 
 
 def test_a_wrong_kernel_fails_the_run(cli):

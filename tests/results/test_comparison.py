@@ -2,6 +2,7 @@ import pytest
 from pytest import approx
 
 from perflab.results import Results, compare
+from perflab.results.pooling import pooled
 
 US = 1e-6
 
@@ -37,6 +38,25 @@ def test_a_busy_neighbour_during_most_rounds_is_no_slow_down(row):
     disturbed = row("tuned", 1.3 * US)
     disturbed.samples[::4] = row("tuned", US).samples[::4]
     assert compare(Results([row("tuned", US)]), Results([disturbed])).table["verdict"].tolist() == ["tie"]
+
+
+def test_unchanged_peers_show_what_the_machine_did(row, context):
+    def gate(ours, theirs, **changes):
+        before = Results([row("tuned", US), row("numpy", US)], context)
+        return compare(before, Results([row("tuned", ours * US), row("numpy", theirs * US)], context | changes)).gate()
+
+    assert gate(1.3, 1.3).ok and gate(1, 1.3).ok and gate(1, 0.7).ok
+    assert not gate(1.3, 1).ok and not gate(1.6, 1.3).ok
+    assert not gate(1, 1.3, versions={"numpy": "3"}).ok
+    assert not compare(Results([row("numpy", US)]), Results([row("numpy", 1.3 * US)])).gate().ok
+
+
+def test_pooled_runs_outlast_a_busy_one_and_keep_a_failure(row):
+    runs = [Results([row("tuned", factor * US), row("mine", US)]) for factor in (1.5, 1, 1)]
+    runs[1].rows[1].status = "wrong"
+    tuned, mine = pooled(runs).rows
+    assert len(tuned.samples) == 60 and len(set(tuned.allocations)) == 15 and mine.status == "wrong"
+    assert compare(runs[2], Results([tuned])).table["verdict"].tolist() == ["tie"]
 
 
 def test_the_gate_is_corrected_for_the_number_of_cases(row):
