@@ -163,7 +163,9 @@ def results_table(results: Results, most: int = MOST_ROWS) -> str:
     if not results.rows:
         return ""
     passes = readable(results.passes, results.pass_rows) if results.pass_rows else ""
-    return passes + readable(results.table.join(results.ratios()[["speedup", "baseline"]]), results.rows, most)
+    rows = readable(results.table.join(results.ratios()[["speedup", "baseline"]]), results.rows, most)
+    net = ["Speed-ups take the cost of a peer's empty call off its time."] * bool(results.table.peer.any())
+    return passes + rows + notes_html(net)
 
 
 def show_results(results: Results) -> None:

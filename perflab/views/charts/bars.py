@@ -56,11 +56,11 @@ def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int) -> alt
         ]
     layers = [
         *limited,
-        base.mark_rule(color=style.GREY, strokeWidth=1.5).encode(x="low:Q", x2="high:Q"),
-        base.mark_text(align="left", dx=5, color=style.GREY).encode(x="end:Q", text="text:N"),
-        at_edge.mark_text(align="right", dx=-6, limit=200, color=style.GREY).encode(text="kernel:N"),
+        base.mark_rule(color=style.INK, opacity=0.55, strokeWidth=1.5).encode(x="low:Q", x2="high:Q"),
+        base.mark_text(align="left", dx=5, color=style.INK).encode(x="end:Q", text="text:N"),
+        at_edge.mark_text(align="right", dx=-6, limit=200, color=style.INK).encode(text="kernel:N"),
         at_edge.transform_filter("datum.heading")
-        .mark_text(align="left", dy=-STEP + 2, fontWeight=600, limit=width, color=style.GREY)
+        .mark_text(align="left", dy=-STEP + 2, fontWeight=600, limit=width, color=style.INK)
         .encode(text="heading:N"),
     ]
     return alt.LayerChart(layer=layers, width=width - 30, height=round(slots * STEP))

@@ -40,7 +40,7 @@ def comparison(comparison: Comparison, width: int = style.WIDTH) -> style.Figure
     x = alt.X("ratio:Q", **style.log_axis("Time after / time before (left is faster)", span, style.TIMES))
     axis = alt.Axis(title=None, labels=False, ticks=False, domain=False, grid=True)
     y = alt.Y("rank:O", axis=axis)
-    names = alt.Chart().mark_text(align="right", dx=-8, limit=230, color=style.GREY)
+    names = alt.Chart().mark_text(align="right", dx=-8, limit=230, color=style.INK)
     layers = [*ratios(x, y, size=70), names.encode(x=alt.value(0), y=y, text="label:N")]
     charts = [alt.LayerChart(layer=layers, data=style.source("named"), width=width - 170, height=alt.Step(17))]
     tables = {"named": named}

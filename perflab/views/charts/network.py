@@ -1,5 +1,7 @@
 """A network: the whole pass for each kernel, then where its time goes, layer by layer."""
 
+from math import ceil
+
 import altair as alt
 import pandas as pd
 
@@ -28,6 +30,7 @@ def network(results: Results, metric: Metric, baseline: str | None, width: int) 
     table["layer"] = table.point.groupby(table["pass"]).rank(method="dense")
     table["total"] = table.seconds * table["count"]
     groups = dict(list(table[table.seconds > 0].groupby("pass", sort=False)))
+    groups = {name: layers for name, layers in groups.items() if layers.layer.max() > 1}
     leaders = {name: leader(layers) for name, layers in groups.items()}
     longest = sorted(groups, key=lambda name: -leaders[name].total.sum())[:MOST_PASSES]
     tables = {"passes": passes}
@@ -53,7 +56,9 @@ def leader(layers: pd.DataFrame) -> pd.DataFrame:
 
 
 def along_pass(count: int, title: str | None) -> alt.X:
-    axis = alt.Axis(title=title, tickMinStep=1, format="d", grid=False, labels=bool(title), ticks=bool(title))
+    step = 1 if count <= 20 else 5 * ceil(count / 75)
+    ticks = list(range(step, count + 1, step))
+    axis = alt.Axis(title=title, values=ticks, format="d", grid=False, labels=bool(title), ticks=bool(title))
     return alt.X("layer:Q", scale=alt.Scale(domain=[0.5, count + 0.5], nice=False), axis=axis)
 
 

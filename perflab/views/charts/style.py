@@ -14,7 +14,8 @@ from perflab.views.display import bundle
 from perflab.views.palette import looks
 
 WIDTH, HEIGHT = 620, 320
-GREY, GOOD, BAD = "#767d87", "#2b83cf", "#d55e00"
+GREY, GOOD, BAD = "#858c96", "#2b83cf", "#d55e00"
+INK = alt.ExprRef("luminance(background) < 0.3 ? '#e4e6e9' : '#1f2328'")  # themes leave text marks black
 FONT = "system-ui, 'Segoe UI', Helvetica, 'Liberation Sans', Arial, sans-serif"
 
 

@@ -65,7 +65,7 @@ def survey(ours: pd.DataFrame, width: int) -> style.Figure:
     base = alt.Chart().encode(y=alt.Y("rank:O", axis=None))
     reach = alt.X("value:Q", title=None, axis=alt.Axis(labelExpr=style.TIMES, tickCount=2))
     bar = base.mark_bar(tooltip=TOOLTIP, stroke=style.GREY, strokeWidth=0.5).encode(x=reach, color=shade)
-    name = base.mark_text(align="left", dx=8, limit=width - 200, color=style.GREY).encode(
+    name = base.mark_text(align="left", dx=8, limit=width - 200, color=style.INK).encode(
         x=alt.value(120), text="text:N"
     )
     listed = alt.LayerChart(layer=[bar, name], width=120, height=alt.Step(19))

@@ -10,6 +10,7 @@ function render({ model, el }) {
   async function drawOnce() {
     const { datasets, ...spec } = structuredClone(model.get("spec"));
     if (!datasets) return;
+    spec.background = isDark() ? "#111" : "white"; // Lab's own; the chart chooses its ink by it
     const rows = Object.values(datasets).reduce((count, table) => count + table.length, 0);
     const options = {
       actions: { export: true, source: false, compiled: false, editor: false },
@@ -24,7 +25,7 @@ function render({ model, el }) {
     } else {
       holder.style.minHeight = `${holder.offsetHeight}px`; // or the notebook would jump while it is empty
       embedded?.finalize();
-      embedded = await vegaEmbed(holder, { ...spec, datasets, background: "transparent" }, options);
+      embedded = await vegaEmbed(holder, { ...spec, datasets }, options);
       holder.style.minHeight = "";
       drawn = form;
     }
