@@ -18,6 +18,7 @@ from perflab.measure.trials import EXTREME, INTEGERS, SPECIAL, Trial
 from perflab.model import Arrays, Kernel
 
 UNEXPLAINED, UNWRITTEN, TAIL = "wrong values", "unwritten output", "dropped tail"
+TRUNCATED = "truncation for rounding"
 Finding = tuple[str, str] | None  # the kind of fault, and the evidence
 
 
@@ -127,8 +128,8 @@ class Diagnosis:
     def truncated(self) -> Finding:
         within_a_step = (self.errors <= 1.001 * step(self.expected, self.actual.dtype)).all()
         inward = (np.abs(self.actual[self.wrong].astype(float)) < np.abs(self.expected[self.wrong])).all()
-        if within_a_step and (inward or not self.is_float) and not self.wrong.all():
-            return "truncation for rounding", "no error passes one step of the output type, but rounding allows half"
+        if within_a_step and (inward or not self.is_float) and (self.wrong.size < 8 or not self.wrong.all()):
+            return TRUNCATED, "no error passes one step of the output type, but rounding allows half"
         return None
 
     def missing_term(self) -> Finding:

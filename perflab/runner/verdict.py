@@ -11,7 +11,7 @@ import numpy as np
 
 from perflab.measure.checks import FIRST_CALL_ONLY
 from perflab.measure.conformance import Failure, Finished
-from perflab.measure.faults import TAIL, UNEXPLAINED, UNWRITTEN
+from perflab.measure.faults import TAIL, TRUNCATED, UNEXPLAINED, UNWRITTEN
 from perflab.measure.guards import ALIGNED
 from perflab.measure.trials import RANDOM, SPECIAL
 from perflab.runner.picture import Picture
@@ -123,6 +123,9 @@ def distinct_faults(failures: Sequence[Failure]) -> list[Failure]:
     kind = next((kind for kind in (*TELLING, *likely) if votes[kind]), UNEXPLAINED)
     examples = [failure for failure in values if failure.kind == kind] or values
     shown = max(examples, key=clarity)
+    if kind == TRUNCATED and len(examples) < len(values):  # it cannot explain the larger errors
+        larger = [failure for failure in values if failure.kind != kind]
+        return distinct_faults(examples) + distinct_faults([*larger, *others.values()])
     merged = replace(values[0], kind=kind, evidence=shown.evidence, wrong=shown.wrong, pictured=shown.case)
     return [merged, *(failure for failure in others.values() if failure.kind != kind)]
 

@@ -49,6 +49,14 @@ def has_unfused_multiply_add(loop: str) -> bool:
     return any(product in re.findall(VALUE, line) for line in re.findall(r"= fadd .*", loop) for product in products)
 
 
+def has_variable_stride(loop: str) -> bool:
+    """Whether an address or an index advances by an amount that is fixed outside the loop, and is not a constant."""
+    defined = set(re.findall(rf"({VALUE}) = ", loop))
+    carried = set(re.findall(VALUE, "".join(re.findall(r"= phi .*", loop))))
+    steps = re.findall(rf"(?m)({VALUE}) = (?:getelementptr|add) .* ({VALUE})$", loop)
+    return any(value in carried and step not in defined for value, step in steps)
+
+
 def scalar_causes(loop: str, names: Collection[str], arrays: Sequence[Any]) -> Iterator[str]:
     carried = set(re.findall(rf"({VALUE}) = phi (?:\w+ )*(?:float|double) ", loop))
 
@@ -62,9 +70,10 @@ def scalar_causes(loop: str, names: Collection[str], arrays: Sequence[Any]) -> I
         )
     if reduces(r"fcmp (?!fast|reassoc nnan|nnan)"):
         yield "A running float maximum or minimum must meet NaN in order. perflab.simd.maximum does so lane by lane."
-    if any(array.layout == "A" for array in arrays):
+    strided = has_variable_stride(loop)
+    if strided and any(array.layout == "A" for array in arrays):
         yield "An array is not contiguous (Numba's layout A), so its stride is unknown. Pass a contiguous one."
-    elif re.search(r"= mul (?:nuw |nsw )*i64 %[^,]+, %", loop):
+    elif strided:
         yield "Neighbouring turns are a stride apart, not contiguous. Run the inner loop along the contiguous axis."
     called = set(re.findall(r"call .*@(?:llvm\.(?=(?:exp|log|sin|cos|tan|pow))|(?!llvm\.))\"?(\w+)", loop))
     if called:

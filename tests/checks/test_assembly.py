@@ -26,7 +26,7 @@ def total(x):
 def test_a_float_sum_is_vectorised_only_with_reassociation():
     strict, free = listing(total, X), listing(total, X, fastmath={"reassoc"})
     assert not strict.summary.vectorised
-    assert "reassociation" in strict.reasons[0]
+    assert len(strict.reasons) == 1 and "reassociation" in strict.reasons[0]
     assert free.summary.vectorised and free.summary.register_bits >= 128
     assert (free.summary.stores, free.summary.spills, free.reasons) == (0, 0, ())
     assert "Py" not in free.text and "def total" in free.source
@@ -69,6 +69,7 @@ def test_a_vectorised_side_loop_is_not_taken_for_the_hot_one():
 
     found = listing(column_sums, np.ones((300, 256), np.float32), X[:256].copy())
     assert not found.summary.vectorised and found.loop.share > 0.8
+    assert "a stride apart" in " ".join(found.reasons)
 
 
 def test_the_body_of_a_prange_is_found():

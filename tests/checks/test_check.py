@@ -24,6 +24,15 @@ def test_the_report_has_the_smallest_case_and_a_telling_picture():
         verdict.raise_for_failures()
 
 
+def test_truncation_is_not_blamed_for_larger_errors():
+    def neither_rounds_nor_clips(a, b, a_offset, b_offset, c_offset, c_mult):
+        total = (a.astype(np.int64) - a_offset) @ (b.astype(np.int64) - b_offset).T
+        return ((total + c_offset) * c_mult >> 21).astype(np.uint8)
+
+    failures = perflab.check(neither_rounds_nor_clips, "bnnm", isolate=False).failures
+    assert any(failure.kind != "truncation for rounding" for failure in failures)
+
+
 def crashes(x, out):
     out[:] = np.maximum(x, 0) + (ctypes.string_at(0)[0] if x.size > 20 else 0)
 
