@@ -27,10 +27,14 @@ def team_for(case: Case, work: float, least_each: float) -> Team:
     return simd.team(min(case.threads, int(work // least_each)))
 
 
+def aligned_bytes(size: int) -> np.ndarray:
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size]
+
+
 def scratch(size: int) -> np.ndarray:
     """`size` bytes, aligned to a cache line. All calls prepared by one Python thread share them."""
     kept = getattr(_this_thread, "scratch", None)
     if kept is None or kept.size < size:
-        raw = np.empty((1 << size.bit_length()) + 64, np.uint8)  # doubling bounds what earlier calls keep alive
-        kept = _this_thread.scratch = raw[-raw.ctypes.data % 64 :]
+        kept = _this_thread.scratch = aligned_bytes(1 << size.bit_length())  # doubling bounds what old calls keep alive
     return kept

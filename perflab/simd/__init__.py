@@ -1,6 +1,6 @@
 """Vectors as Numba values. Each primitive means the same on every CPU; only its speed differs."""
 
-from perflab.simd.across import dot, keep_first, permute, sum_lanes
+from perflab.simd.across import dot, keep_first, permute, sum_fours, sum_lanes
 from perflab.simd.conversions import bitcast, convert, from_half, round_to_int, to_half
 from perflab.simd.inlining import inline
 from perflab.simd.lanewise import fma, maximum, minimum, where
@@ -52,6 +52,7 @@ __all__ = [
     "store",
     "store_first",
     "stream",
+    "sum_fours",
     "sum_lanes",
     "team",
     "to_half",

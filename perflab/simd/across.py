@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba import types
 from numba.core.errors import TypingError
 
-from perflab.simd.target import ARM, ARM_BYTE_DOT, REGISTER_BYTES, X86, X86_BYTE_DOT
+from perflab.simd.target import ARM, ARM_BYTE_DOT, FEATURES, REGISTER_BYTES, X86, X86_BYTE_DOT
 from perflab.simd.vector import (
     I32,
     Type,
@@ -47,19 +47,28 @@ def keep_first(typing: Any, vector: Vector, count: Type) -> Typed:
     return vector(vector, types.intp), generate
 
 
+# x86's one-register permutations, by the bits of a lane and of the register, with the feature that each needs.
+_X86_PERMUTES = {
+    (32, 512): ("avx512f", "llvm.x86.avx512.permvar.si.512"),
+    (32, 256): ("avx2", "llvm.x86.avx2.permd"),
+    (8, 512): ("avx512vbmi", "llvm.x86.avx512.permvar.qi.512"),
+    (8, 128): ("ssse3", "llvm.x86.ssse3.pshuf.b.128"),
+}
+
+
 @primitive
 def permute(typing: Any, vector: Vector, order: Vector) -> Typed:
     """Lane i is `vector[order[i] % lanes]`. Fast for one register and an order as wide as the lanes."""
     if not isinstance(order.dtype, types.Integer) or order.lanes != vector.lanes:
         raise TypingError(f"the order for {vector} must be {vector.lanes} integers, not {order}")
+    bits = vector.dtype.bitwidth
+    feature, name = _X86_PERMUTES.get((bits, bits * vector.lanes), ("", ""))
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         result, picks = args[0], builder.and_(args[1], filled(args[1].type, vector.lanes - 1))
-        if X86 and vector.lanes * vector.dtype.bitwidth == REGISTER_BYTES * 8 > 128 and picks.type.element == I32:
-            name = "llvm.x86.avx512.permvar.si.512" if REGISTER_BYTES == 64 else "llvm.x86.avx2.permd"
-            if vector.dtype.bitwidth == 32:
-                moved = call(builder, name, picks.type, [builder.bitcast(result, picks.type), picks])
-                return builder.bitcast(moved, result.type)
+        if feature in FEATURES and order.dtype.bitwidth == bits:
+            moved = call(builder, name, picks.type, [builder.bitcast(result, picks.type), picks])
+            return builder.bitcast(moved, result.type)
         for lane in map(I32, range(vector.lanes)):
             picked = builder.extract_element(args[0], builder.extract_element(picks, lane))
             result = builder.insert_element(result, picked, lane)
@@ -107,3 +116,33 @@ def dot(typing: Any, sums: Vector, a: Vector, b: Vector) -> Typed:
         return total
 
     return sums(sums, a, b), generate
+
+
+@primitive
+def sum_fours(typing: Any, values: Vector) -> Typed:
+    """The exact int32 sum of each four neighbouring 8-bit lanes. Fastest on one register."""
+    if values.dtype.bitwidth != 8 or values.lanes < 4:
+        raise TypingError(f"`sum_fours` needs at least four 8-bit lanes, not {values}")
+    result, signed = Vector(types.int32, values.lanes // 4), values.dtype.signed
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        x, zero = args[0], context.get_value_type(result)(None)
+        pairs, ones = ir.VectorType(ir.IntType(16), values.lanes // 2), filled(args[0].type, 1)
+        unsigned_first = [ones, x] if signed else [x, ones]
+        if values.lanes == REGISTER_BYTES and X86_BYTE_DOT:
+            return _native_dot(builder, (types.uint8, types.int8), zero, *unsigned_first)
+        if values.lanes == REGISTER_BYTES > 16:
+            name = "avx2.pmadd.ub.sw" if REGISTER_BYTES == 32 else "avx512.pmaddubs.w.512"
+            x = call(builder, f"llvm.x86.{name}", pairs, unsigned_first)
+            return _native_dot(builder, (types.int16, types.int16), zero, x, filled(pairs, 1))
+        for wider in (pairs, zero.type):
+            if values.lanes == REGISTER_BYTES and ARM:
+                name = f"llvm.aarch64.neon.{'s' if signed else 'u'}addlp.{suffix(wider)}.{suffix(x.type)}"
+                x = call(builder, name, wider, [x])
+            else:
+                x, half = builder.bitcast(x, wider), filled(wider, wider.element.width // 2)
+                down = builder.ashr if signed else builder.lshr
+                x = builder.add(down(builder.shl(x, half), half), down(x, half))
+        return x
+
+    return result(values), generate

@@ -90,41 +90,41 @@ class ScalarCompiler(compiler.Compiler):
         super().__init__(typing, context, library, *rest)
 
 
-def _compile(function: Any, signature: tuple[Any, ...], pipeline: type, cached: bool) -> Any:
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False}
-    dispatcher = numba.njit(function, pipeline_class=pipeline, **options)
-    if cached:
-        dispatcher._cache = _DiskCache(function)
+_specialised: dict[Any, Any] = {}
+
+
+def _kind(value: Any) -> Any:
+    """What decides a value's Numba type, found far more quickly than the type."""
+    if isinstance(value, tuple):
+        return type(value), *map(_kind, value)
+    return (value.dtype, value.ndim) if isinstance(value, np.ndarray) else type(value)
+
+
+def _dispatcher(function: Any, signature: tuple[Any, ...], vectorise: bool) -> Any:
+    if not vectorise:  # under its own name, or its symbol could be mistaken for the vectorised one's
+        name = f"{function.__qualname__}_scalar"
+        function = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+        function.__qualname__ = name
+    pipeline = compiler.Compiler if vectorise else ScalarCompiler
+    dispatcher = numba.njit(function, pipeline_class=pipeline, nogil=True, error_model="numpy", _nrt=False)
+    dispatcher._cache = _DiskCache(function)
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher
 
 
-@cache
-def _dispatcher(function: Any, signature: tuple[Any, ...], vectorise: bool) -> Any:
-    if vectorise:
-        return _compile(function, signature, compiler.Compiler, cached=True)
-    # Under its own name, or its symbol could be mistaken for the vectorised one's.
-    twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    twin.__qualname__ = f"{function.__qualname__}_scalar"
-    return _compile(twin, signature, ScalarCompiler, cached=True)
-
-
 def specialise(function: Callable[..., Any], *args: Any, vectorise: bool = True, layouts: str = "") -> Call:
     """The call of a plain function, compiled for the types of `args`. It may not allocate.
 
-    `layouts` has Numba's letter (C, or A for any strides) for each array in turn. Fixing them keeps a shape
-    with an axis of 1, which is both C and F, from compiling anew.
+    Arrays are contiguous, unless `layouts` has A (any strides) rather than C as the letter for one.
     """
-    args, letters = tuple(map(as_bits, args)), iter(layouts)
-
-    def general(value: Any) -> Any:
-        kind = numba.typeof(value)
-        return kind.copy(layout=next(letters, kind.layout), readonly=False) if isinstance(kind, types.Array) else kind
-
-    return Call(_dispatcher(function, tuple(map(general, args)), vectorise), args)
-
-
-def recompiled(dispatcher: Any) -> Any:
-    """A twin of a specialised dispatcher that did not come from disk, so that its assembly can be read."""
-    return _compile(dispatcher.py_func, dispatcher.signatures[0], dispatcher._compiler.pipeline_class, cached=False)
+    args = tuple(map(as_bits, args))
+    key = (function, vectorise, layouts, *map(_kind, args))
+    if key not in _specialised:
+        letters = iter(layouts)
+        signature = tuple(
+            kind.copy(layout=next(letters, "C"), readonly=False) if isinstance(kind, types.Array) else kind
+            for kind in map(numba.typeof, args)
+        )
+        _specialised[key] = _dispatcher(function, signature, vectorise)
+    return Call(_specialised[key], args)

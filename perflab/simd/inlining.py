@@ -8,21 +8,40 @@ They cannot raise, allocate or be called from Python.
 import inspect
 from collections.abc import Callable
 from functools import cache, wraps
+from types import FunctionType
 from typing import Annotated, Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from perflab.simd.counting import counting
 from perflab.simd.vector import Type, Typed, primitive
 
 Constant = Annotated[int, "known at compile time, so it can be a number of lanes"]
 Function = Callable[..., Any]
 
 
+def _keep_loops_rolled(function: ir.Function) -> None:
+    """LLVM still unrolls a loop whose count it knows. Others, often of a few turns here, would only gain prologues."""
+    module, seen = function.module, set()
+    for block in function.blocks:
+        seen.add(id(block))
+        if any(id(target) in seen for target in block.terminator.operands):
+            loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+            loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.runtime.disable"]))
+            block.terminator.set_metadata("llvm.loop", loop)
+
+
 class _Unoptimised(JITCodeLibrary):
+    def add_ir_module(self, module: ir.Module) -> None:
+        for function in module.functions:
+            _keep_loops_rolled(function)
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -33,9 +52,16 @@ class _Unoptimised(JITCodeLibrary):
         self._finalized = True
 
 
+def _with_lean_ranges(function: Function) -> Function:
+    code, alias = function.__code__, "lean range"  # Numba refuses anything else by the name of `range`
+    code = code.replace(co_names=tuple(alias if name == "range" else name for name in code.co_names))
+    return FunctionType(code, {**function.__globals__, alias: counting}, closure=function.__closure__)
+
+
 @cache
 @global_compiler_lock
 def _translate(function: Function, arguments: tuple[Type, ...], attribute: str) -> Any:
+    function = _with_lean_ranges(function)
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model, flags.forceinline = "numpy", attribute == "alwaysinline"

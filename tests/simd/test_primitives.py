@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from perflab import simd
 from perflab.measure.guards import AT_END, Arena
-from perflab.simd.compiled import recompiled, specialise
+from perflab.simd.compiled import specialise
 
 RNG = np.random.default_rng(0)
 LANES = simd.lanes(np.float32)
@@ -206,6 +206,19 @@ def test_dot_is_exact_at_the_extremes(pair):
     assert_array_equal(sums, expected.astype(np.int32))
 
 
+def summing_fours(x, out):
+    for i in range(0, x.size, simd.lanes(x)):
+        simd.store(out, i // 4, simd.sum_fours(simd.load(x, i, simd.lanes(x))))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_sum_fours(dtype):
+    x, out = sample(dtype), np.empty(64, np.int32)
+    x[:4], x[4:8] = np.iinfo(dtype).min, np.iinfo(dtype).max
+    specialise(summing_fours, x, out)()
+    assert_array_equal(out, x.reshape(-1, 4).sum(axis=1))
+
+
 @simd.inline
 def count_share(counts, part, parts):
     start, stop = simd.share(counts.size, 8, part, parts)
@@ -225,8 +238,9 @@ def test_spread_covers_each_element_once(threads):
 
 
 def test_whole_registers_are_emitted():
-    twin = recompiled(specialise(converting, sample(np.int32), np.empty(256, np.float32)).function)
-    code = twin.inspect_asm(twin.signatures[0])
+    kernel = njit(converting)
+    kernel(sample(np.int32), np.empty(256, np.float32))
+    code = kernel.inspect_asm(kernel.signatures[0])
     register = {64: "%zmm", 32: "%ymm", 16: "%xmm"}[simd.REGISTER_BYTES]
     packed = [line for line in code.splitlines() if "cvtdq2ps" in line or "scvtf" in line]
     assert any(register in line or ".4s" in line for line in packed)

@@ -1,12 +1,11 @@
-"""The loops around the micro-kernel, which cut a product into blocks that stay in the caches."""
+"""The loops around the micro-kernel."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
 from perflab.operators.formats import is_quantised
-from perflab.operators.products.epilogue import finish
+from perflab.operators.products.epilogue import finish, finish_row
 from perflab.operators.products.packing import (
     Operand,
     needs_sums,
@@ -16,53 +15,34 @@ from perflab.operators.products.packing import (
     values_in_word,
     words_for,
 )
-from perflab.operators.products.tile import BURST, COLUMNS, LANES, ROWS, Lookahead, Strip, any_tile, rows_to_take
-from perflab.simd import bitcast, convert, load, local, pointer, share, store
+from perflab.operators.products.plan import A_PITCH, A_ROOM, B_ROOM, TURNED_ROWS, Product
+from perflab.operators.products.tile import (
+    A_LANE,
+    B_LANE,
+    BURST,
+    COLUMNS,
+    LANES,
+    ROWS,
+    Lookahead,
+    Rows,
+    Strip,
+    any_tile,
+    rows_to_take,
+)
+from perflab.simd import address, bitcast, convert, load, local, pointer, share, store
 from perflab.simd.inlining import by_type, inline
 
-# Block sizes, in words.
-MOST_DEPTH = 1024  # six rows of A this long fit L1, and an 8-bit sum this long fits 29 bits
-B_WORDS = 64 << 10  # a packed block of B, 256 KiB, stays in L2 while every row of A passes it
-MOST_COLUMNS = 1024
-PARTIAL_SUMS = 256 << 10  # kept between blocks of k; B is packed again for each such block of rows
-TURNED_ROWS = 48  # of a transposed A, packed at once: whole vectors and whole tiles
-
-A_PITCH = MOST_DEPTH + LANES  # not a power of two, or the rows would compete for the same sets of L1
-A_WORDS = TURNED_ROWS * MOST_DEPTH
-B_ROOM = B_WORDS + MOST_COLUMNS
-PART_BYTES = 4 * (A_WORDS + B_ROOM) + 8 * PARTIAL_SUMS
 TILE_WORDS = ROWS * COLUMNS
+CACHE_LINE = 64
 
 
-class Product(NamedTuple):
-    m: int
-    n: int
-    k: int
-    a: Operand
-    b: Operand
-    # The size of a block. Only `depth` affects the order of the additions, and it depends on k alone.
-    rows: int
+class Block(NamedTuple):
+    """Some columns of B, and some of their depth."""
+
+    left: int
     columns: int
+    front: int
     depth: int
-    split_rows: bool  # threads share out rows, or else columns
-    is_packed: bool  # B has been packed beforehand
-
-
-def _evenly(total: int, most: int, unit: int) -> int:
-    """The size of the fewest equal blocks, in multiples of `unit`, of at most `most`."""
-    most = max(unit, most - most % unit)
-    return max(1, -(-total // (max(1, -(-total // most)) * unit))) * unit
-
-
-def plan(m: int, n: int, k: int, a: Operand, b: Operand, group: int, parts: int, is_packed: bool) -> Product:
-    depth = _evenly(k, MOST_DEPTH * group, LANES * group)
-    # Splitting rows has every thread pack all of B; splitting columns has every thread read all of A.
-    panels = -(-n // COLUMNS)
-    waste = -(-panels // parts) * COLUMNS * parts / max(n, 1)
-    split_rows = m > 2 * n or (m >= ROWS * parts and waste > 1 + 16 * parts / m)
-    columns = _evenly(n if split_rows else -(-n // parts), min(B_WORDS * group // depth, MOST_COLUMNS), COLUMNS)
-    rows = max(m, 1) if k <= depth else _evenly(m, PARTIAL_SUMS // columns, TURNED_ROWS)
-    return Product(m, n, k, a, b, rows, columns, depth, split_rows, is_packed)
 
 
 @by_type
@@ -77,151 +57,205 @@ def as_partial_sums(memory: Any, x: Any) -> Any:
     return lambda memory, x: bitcast(memory, kind)
 
 
-@by_type
-def is_words_already(x: Any) -> Any:
-    answer = x.dtype == types.float32
-    return lambda x: answer
-
-
 @inline
 def whole_vectors(count: int) -> int:
     return (count + LANES - 1) // LANES * LANES
 
 
 @inline
-def pack_b(b: Any, product: Product, left: int, columns: int, front: int, depth: int, block: Any) -> None:
-    """Panels one after another, each followed by a row of what its columns' sums need added."""
-    words, how = words_for(b, depth), product.b
-    for column in range(0, columns, COLUMNS):
-        count, panel = min(COLUMNS, columns - column), pointer(block, column * (words + 1))
-        width = whole_vectors(count)
-        pack_panel(
-            pointer(b, (left + column) * how.line_step + front * how.depth_step), how, count, depth, panel, width
-        )
-        if needs_sums(b):
-            constant = depth * product.a.zero * how.zero
-            sum_panel(panel, words, width, False, -product.a.zero, constant, pointer(panel, words * width))
+def element(x: Any, how: Operand, line: int, depth: int) -> Any:
+    return pointer(x, line * how.line_step + depth * how.depth_step)
 
 
 @inline
-def packed_block(packed: Any, b: Any, product: Product, left: int, front: int) -> Any:
+def lies_in_place(product: Product, count: int) -> bool:
+    """Whether a panel of `count` columns is read from B itself. The micro-kernel loads whole vectors."""
+    return product.b_in_place and count % LANES == 0
+
+
+@inline
+def pack_b(b: Any, product: Product, block: Block, panels: Any) -> None:
+    """Panels one after another, each followed by a row of what its columns' sums need added."""
+    words = words_for(b, block.depth)
+    for column in range(0, block.columns, COLUMNS):
+        count, panel = min(COLUMNS, block.columns - column), pointer(panels, column * (words + 1))
+        width = whole_vectors(count)
+        if not lies_in_place(product, count):
+            pack_panel(
+                element(b, product.b, block.left + column, block.front), product.b, count, block.depth, panel, width
+            )
+        if needs_sums(b):
+            constant = block.depth * product.a.zero * product.b.zero
+            sum_panel(panel, words, width, B_LANE, -product.a.zero, constant, pointer(panel, words * width))
+
+
+@inline
+def packed_panels(packed: Any, b: Any, product: Product, block: Block) -> Any:
     """Where a block lies in weights that were packed beforehand."""
-    blocks_before = front // product.depth * (words_for(b, product.depth) + 1) * whole_vectors(product.n)
-    words = words_for(b, min(product.depth, product.k - front))
-    return pointer(as_words(pointer(packed, 0), b), blocks_before + left * (words + 1))
+    before = block.front // product.depth * (words_for(b, product.depth) + 1) * whole_vectors(product.n)
+    return pointer(as_words(packed, b), before + block.left * (words_for(b, block.depth) + 1))
 
 
 def pack_weights(b: np.ndarray, product: Product, packed: np.ndarray) -> None:
     start = pointer(b, (0, 0))
     for front in range(0, max(product.k, 1), product.depth):
-        depth = min(product.depth, product.k - front)
-        pack_b(start, product, 0, product.n, front, depth, packed_block(packed, start, product, 0, front))
+        block = Block(0, product.n, front, min(product.depth, product.k - front))
+        pack_b(start, product, block, packed_panels(pointer(packed, 0), start, product, block))
 
 
 @inline
 def pack_a(a: Any, product: Product, rows: int, depth: int, room: Any, terms: Any) -> Strip:
     how = product.a
-    if how.depth_step != 1:
-        pack_panel(a, how, rows, depth, room, TURNED_ROWS)
-        if needs_sums(a):
-            sum_panel(room, words_for(a, depth), TURNED_ROWS, True, -product.b.zero, 0, terms)
-        return Strip(room, 1, TURNED_ROWS)
-    if is_words_already(a):
-        return Strip(bitcast(a, room), how.line_step, 1)
-    pack_rows(a, how, rows, depth, room, A_PITCH, -product.b.zero, terms)
-    return Strip(room, A_PITCH, 1)
-
-
-@inline
-def lines_ahead(x: Any, how: Operand, itemsize: int, lines: int) -> Lookahead:
-    """For a tile's bursts to request the next few lines of an operand, as deep as the tile is."""
-    values = BURST * values_in_word(x)
+    if product.a_in_place:
+        return Strip(as_words(a, a), how.line_step, how.depth_step)
     if how.depth_step == 1:
-        return Lookahead(bitcast(x, np.uint8), lines, how.line_step * itemsize, values * itemsize)
-    step = how.depth_step * itemsize
-    return Lookahead(bitcast(x, np.uint8), values if lines > 0 else 0, step, values * step)
+        pack_rows(a, how, rows, depth, room, A_PITCH, -product.b.zero, terms)
+        return Strip(room, A_PITCH, 1)
+    pack_panel(a, how, rows, depth, room, TURNED_ROWS)
+    if needs_sums(a):
+        sum_panel(room, words_for(a, depth), whole_vectors(TURNED_ROWS), A_LANE, -product.b.zero, 0, terms)
+    return Strip(room, 1, TURNED_ROWS)
+
+
+class Wanted(NamedTuple):
+    """Lines of an operand that come next. Tiles take turns to request a few, each as deep as the tile is."""
+
+    first: Lookahead
+    lines: int
+    lines_a_turn: int
+    turn_step: int  # bytes
 
 
 @inline
-def multiply_part(
+def wanted(x: Any, how: Operand, lines: int, lines_a_turn: int) -> Wanted:
+    start, values, size = bitcast(x, np.uint8), BURST * values_in_word(x), address(x, 1) - address(x, 0)
+    if how.depth_step == 1:
+        step = how.line_step * size
+        return Wanted(Lookahead(start, lines_a_turn, step, values * size), lines, lines_a_turn, lines_a_turn * step)
+    step = how.depth_step * size
+    return Wanted(Lookahead(start, values, step, values * step), lines, CACHE_LINE // size, CACHE_LINE)
+
+
+@inline
+def on_turn(what: Wanted, turn: int) -> Lookahead:
+    first, lines = what.first, what.first.lines if turn * what.lines_a_turn < what.lines else 0
+    return Lookahead(pointer(first.start, turn * what.turn_step), lines, first.line_step, first.burst_step)
+
+
+@inline
+def write_tile(
+    tile: Any, rows: int, width: int, terms: Any, block: Block, product: Product, partial: Any, result: Any, out: Any
+) -> None:
+    """Correct a tile's sums for the zero points, add those of earlier blocks of k, and after the last, finish them."""
+    row_terms, column_terms = terms
+    is_first, is_last = block.front == 0, block.front + block.depth == product.k
+    if is_first and is_last and width == COLUMNS and product.out_column_step == 1:  # the usual tile, a row at once
+        for row in range(rows):
+            whole = load(tile, row * COLUMNS, COLUMNS)
+            if needs_sums(out):
+                whole += load(column_terms, 0, COLUMNS) + row_terms[row]
+            finish(whole, result, pointer(out, row * product.out_row_step), COLUMNS, COLUMNS)
+        return
+    for row in range(rows):
+        sums, outputs = pointer(tile, row * COLUMNS), pointer(out, row * product.out_row_step)
+        if needs_sums(out):
+            for j in range(0, width, LANES):
+                store(sums, j, load(sums, j, LANES) + load(column_terms, j, LANES) + row_terms[row])
+        if is_first and is_last:
+            finish_row(sums, width, result, outputs, product.out_column_step)
+            continue
+        so_far = pointer(partial, row * product.columns)
+        for j in range(0, width, LANES):
+            total = convert(load(sums, j, LANES), so_far)
+            store(so_far, j, total if is_first else total + load(so_far, j, LANES))
+        if is_last:
+            finish_row(so_far, width, result, outputs, product.out_column_step)
+
+
+@inline
+def multiply_block(
+    a: Any,
+    b: Any,
+    out: Any,
+    product: Product,
+    result: Any,
+    top: int,
+    bottom: int,
+    block: Block,
+    panels: Any,
+    next_b: Wanted,
+    room: Any,
+) -> None:
+    """Rows `top` to `bottom` of A times a block of B: a strip of A stays in L1 while it meets every panel."""
+    tile, row_terms = local(room[0], TILE_WORDS), local(room[0], TURNED_ROWS)
+    partial_sums, words = as_partial_sums(pointer(room, A_ROOM + B_ROOM), a), words_for(a, block.depth)
+    first = top
+    b_turn = 0
+    while first < bottom:
+        rows = rows_to_take(bottom - first) if product.a.depth_step == 1 else min(TURNED_ROWS, bottom - first)
+        strip = pack_a(element(a, product.a, first, block.front), product, rows, block.depth, room, row_terms)
+        next_a = wanted(
+            element(a, product.a, first + rows, block.front), product.a, min(rows, bottom - first - rows), ROWS
+        )
+        row = a_turn = 0
+        while row < rows:
+            i, count = first + row, rows_to_take(rows - row)
+            some_rows = Strip(pointer(strip.start, row * strip.row_step), strip.row_step, strip.word_step)
+            for column in range(0, block.columns, COLUMNS):
+                j, width = block.left + column, min(COLUMNS, block.columns - column)
+                panel = Rows(pointer(panels, column * (words + 1)), whole_vectors(width))
+                if lies_in_place(product, width):
+                    panel = Rows(as_words(element(b, product.b, j, block.front), b), product.b.depth_step)
+                outputs = pointer(out, i * product.out_row_step + j * product.out_column_step)
+                ahead = (on_turn(next_a, a_turn), on_turn(next_b, b_turn))
+                a_turn, b_turn = a_turn + 1, b_turn + 1
+                if product.out_in_place:
+                    any_tile(
+                        some_rows, panel, words, count, Rows(as_words(outputs, out), product.out_row_step), width, ahead
+                    )
+                    continue
+                any_tile(some_rows, panel, words, count, Rows(tile, COLUMNS), whole_vectors(width), ahead)
+                terms = (pointer(row_terms, row), pointer(panel.start, words * panel.step))
+                partial = pointer(partial_sums, (i - top) * product.columns + column)
+                write_tile(tile, count, width, terms, block, product, partial, result, outputs)
+            row += count
+        first += rows
+
+
+@inline
+def multiply_in_blocks(
     a: Any, b: Any, out: Any, product: Product, result: Any, packed: Any, memory: Any, part: int, parts: int
 ) -> None:
-    size, k = out.itemsize, product.k
-    a_room = as_words(pointer(memory, part * PART_BYTES), a)
-    b_room = pointer(a_room, A_WORDS)
-    partial_sums = as_partial_sums(pointer(b_room, B_ROOM), a)
-    tile, row_terms = local(a_room[0], TILE_WORDS), local(a_room[0], TURNED_ROWS)
+    room, k = as_words(memory, a), product.k
     first_row, last_row, first_column, last_column = 0, product.m, 0, product.n
     if product.split_rows:
         first_row, last_row = share(product.m, ROWS, part, parts)
     else:
         first_column, last_column = share(product.n, COLUMNS, part, parts)
-    rows_at_once = ROWS if product.a.depth_step == 1 else TURNED_ROWS
-    b_lines = 16 if product.b.depth_step == 1 else 64 // size
-
     for top in range(first_row, last_row, product.rows):
-        bottom = min(top + product.rows, last_row)
         for left in range(first_column, last_column, product.columns):
-            columns = min(product.columns, last_column - left)
             for front in range(0, max(k, 1), product.depth):
-                depth = min(product.depth, k - front)
-                words, is_first, is_last = words_for(a, depth), front == 0, front + depth == k
-                next_left, next_front = (left + columns, 0) if is_last else (left, front + depth)
-                next_columns = min(product.columns, last_column - next_left)
+                block = Block(left, min(product.columns, last_column - left), front, min(product.depth, k - front))
+                next_left, next_front = (
+                    (left + block.columns, 0) if front + block.depth == k else (left, front + block.depth)
+                )
+                following = Block(
+                    next_left,
+                    min(product.columns, last_column - next_left),
+                    next_front,
+                    min(product.depth, k - next_front),
+                )
                 if product.is_packed:
-                    block = packed_block(packed, b, product, left, front)
+                    panels = packed_panels(packed, b, product, block)
+                    start = bitcast(packed_panels(packed, b, product, following), np.uint8)
+                    sweep = Lookahead(start, BURST, CACHE_LINE, BURST * CACHE_LINE)
+                    next_b = Wanted(
+                        sweep, following.columns, CACHE_LINE // 4, CACHE_LINE * words_for(b, following.depth)
+                    )
                 else:
-                    block = b_room
-                    pack_b(b, product, left, columns, front, depth, block)
-                requested = 0
-                for i in range(top, bottom, rows_at_once):
-                    rows = min(rows_at_once, bottom - i)
-                    corner = pointer(a, i * product.a.line_step + front * product.a.depth_step)
-                    strip = pack_a(corner, product, rows, depth, a_room, row_terms)
-                    a_requested = 0
-                    row = 0
-                    while row < rows:
-                        count = rows_to_take(rows - row)
-                        some = Strip(pointer(strip.start, row * strip.row_step), strip.row_step, strip.word_step)
-                        for column in range(0, columns, COLUMNS):
-                            width = min(COLUMNS, columns - column)
-                            panel = pointer(block, column * (words + 1))
-                            next_a = pointer(corner, (rows + a_requested) * product.a.line_step)
-                            a_ahead = lines_ahead(
-                                next_a, product.a, size, min(ROWS, min(rows_at_once, bottom - i - rows) - a_requested)
-                            )
-                            a_requested += ROWS if product.a.depth_step == 1 else 64 // size
-                            if product.is_packed:
-                                next_b = pointer(
-                                    packed_block(packed, b, product, next_left, next_front), requested * (words + 1)
-                                )
-                                b_ahead = Lookahead(
-                                    bitcast(next_b, np.uint8), 16 if requested < next_columns else 0, 64, 1024
-                                )
-                                requested += 16
-                            else:
-                                next_x = pointer(
-                                    b, (next_left + requested) * product.b.line_step + next_front * product.b.depth_step
-                                )
-                                b_ahead = lines_ahead(next_x, product.b, size, min(b_lines, next_columns - requested))
-                                requested += b_lines
-                            any_tile(some, panel, words, count, whole_vectors(width) // LANES, tile, (a_ahead, b_ahead))
-                            column_terms = pointer(panel, words * whole_vectors(width))
-                            for r in range(count):
-                                outputs = pointer(out, (i + row + r, left + column))
-                                partial = pointer(partial_sums, (i + row + r - top) * product.columns + column)
-                                for j in range(0, width, LANES):
-                                    total = load(tile, r * COLUMNS + j, LANES)
-                                    if needs_sums(a):
-                                        total += load(column_terms, j, LANES) + row_terms[row + r]
-                                    if is_first and is_last:
-                                        finish(total, result, pointer(outputs, j), width - j, LANES)
-                                        continue
-                                    so_far = convert(total, partial)
-                                    if not is_first:
-                                        so_far += load(partial, j, LANES)
-                                    if is_last:
-                                        finish(so_far, result, pointer(outputs, j), width - j, LANES)
-                                    else:
-                                        store(partial, j, so_far)
-                        row += count
+                    panels = pointer(room, A_ROOM)
+                    pack_b(b, product, block, panels)
+                    next_b = wanted(element(b, product.b, next_left, next_front), product.b, following.columns, 16)
+                multiply_block(
+                    a, b, out, product, result, top, min(top + product.rows, last_row), block, panels, next_b, room
+                )

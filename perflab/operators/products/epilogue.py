@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab.operators.formats import Encoding, clamp, encode, narrow, widen
-from perflab.simd import convert, load_first, store_first
+from perflab.operators.products.tile import LANES
+from perflab.simd import convert, load, load_first, local, pointer, store_first
 from perflab.simd.inlining import Constant, by_type, inline
 
 
@@ -57,3 +58,24 @@ def _result(total: Any, how: Any, out: Any, count: Any, lanes: Constant) -> Any:
 def finish(total: Any, how: Any, out: Any, count: int, lanes: Constant) -> None:
     """Write the outputs for the first `count` of a vector of sums."""
     store_first(out, 0, count, _result(total, how, out, count, lanes))
+
+
+@inline
+def finish_row(sums: Any, count: int, how: Any, out: Any, step: int) -> None:
+    """Write the outputs for a row of sums, `step` apart."""
+    if step == 1:
+        for j in range(0, count, LANES):
+            finish(load(sums, j, LANES), how, pointer(out, j), count - j, LANES)
+        return
+    staged = local(out[0], LANES)
+    for first in range(0, count, LANES):
+        for j in range(min(LANES, count - first) if reads_output(how) else 0):
+            staged[j] = out[(first + j) * step]
+        finish(load(sums, first, LANES), how, staged, LANES, LANES)
+        for j in range(min(LANES, count - first)):
+            out[(first + j) * step] = staged[j]
+
+
+@by_type
+def reads_output(how: Any) -> Any:
+    return (lambda how: how.beta != 0) if how.instance_class is Blend else (lambda how: False)

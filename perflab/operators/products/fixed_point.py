@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from perflab import peers
-from perflab.operators.products.general import GEMM
 from perflab.model import Arrays, Case, Operator, Shape
 from perflab.operators import arrays, parameters
 from perflab.operators.problems import random_array
 from perflab.operators.products import shapes
 from perflab.operators.products.epilogue import fixed_point
-from perflab.operators.products.ladder import Factors, ladder
+from perflab.operators.products.general import GEMM
+from perflab.operators.products.ladder import ladder
+from perflab.operators.products.plan import Factors
 
 _INT32 = (-(2**31), 2**31 - 1)
 

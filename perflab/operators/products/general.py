@@ -12,7 +12,8 @@ from perflab.operators.formats import encoding
 from perflab.operators.problems import random_array, saturate
 from perflab.operators.products import shapes
 from perflab.operators.products.epilogue import Blend
-from perflab.operators.products.ladder import Factors, float_rungs, ladder
+from perflab.operators.products.ladder import float_rungs, ladder
+from perflab.operators.products.plan import Factors
 
 
 def reference(

@@ -1,34 +1,25 @@
 """From three loops to the tuned product, one idea a rung."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from perflab.model import QUANTISED, Arrays, Call, Case, Kernel, Skip
 from perflab.operators.formats import widen
-from perflab.operators.products import blocking, packing
-from perflab.operators.products.blocking import Product, multiply_part
+from perflab.operators.products.blocking import multiply_block, multiply_in_blocks, pack_weights
 from perflab.operators.products.epilogue import finish
-from perflab.operators.products.thin import multiply_if_thin
-from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES, ROWS, multiply_tile
-from perflab.operators.rungs import scalar_and_auto, scratch, team_for
+from perflab.operators.products.packing import GROUP, pack_panel
+from perflab.operators.products.plan import PART_BYTES, Factors, Product, plan
+from perflab.operators.products.thin import multiply_thin
+from perflab.operators.products.tile import COLUMNS, LANES, ROWS, multiply_tile
+from perflab.operators.rungs import aligned_bytes, scalar_and_auto, scratch, team_for
 from perflab.simd import fma, load, load_first, local, pointer, splat, spread, store
 from perflab.simd.compiled import specialise
 from perflab.simd.inlining import inline
 from perflab.simd.threads import Team
 
 THREAD_WORD_PRODUCTS = 1 << 20
-
-
-class Factors(NamedTuple):
-    """A product as the kernels see it."""
-
-    a: np.ndarray  # m x k
-    b: np.ndarray  # k x n
-    a_zero: int
-    b_zero: int
-    result: Any  # a Blend, an Encoding or a FixedPoint
 
 
 def loops(a: np.ndarray, b: np.ndarray, out: np.ndarray, zeros: Any, result: Any, sums: np.ndarray) -> None:
@@ -39,7 +30,7 @@ def loops(a: np.ndarray, b: np.ndarray, out: np.ndarray, zeros: Any, result: Any
             for p in range(a.shape[1]):
                 total += (widen(a[i, p]) - zeros[0]) * (widen(b[p, j]) - zeros[1])
             sums[j] = total
-        finish_row(sums, result, pointer(out, (i, 0)), out.shape[1])
+        finish_each(sums, result, pointer(out, (i, 0)), out.shape[1])
 
 
 def loop_order(a: np.ndarray, b: np.ndarray, out: np.ndarray, zeros: Any, result: Any, sums: np.ndarray) -> None:
@@ -51,30 +42,32 @@ def loop_order(a: np.ndarray, b: np.ndarray, out: np.ndarray, zeros: Any, result
             value = widen(a[i, p]) - zeros[0]
             for j in range(out.shape[1]):
                 sums[j] += value * (widen(b[p, j]) - zeros[1])
-        finish_row(sums, result, pointer(out, (i, 0)), out.shape[1])
+        finish_each(sums, result, pointer(out, (i, 0)), out.shape[1])
 
 
 @inline
-def finish_row(sums: Any, result: Any, outputs: Any, count: int) -> None:
+def finish_each(sums: Any, result: Any, outputs: Any, count: int) -> None:
     for j in range(count):
         finish(load(sums, j, 1), result, pointer(outputs, j), 1, 1)
 
 
 @inline
 def column_of_tiles(a: Any, b: Any, b_step: int, readable: int, out: Any, left: int, result: Any) -> None:
-    """Each load of B feeds ROWS multiplications, and the sums stay in registers until they are done."""
-    (m, k), zero = a.shape, splat(np.float32(0), COLUMNS)
-    sums = local(zero, ROWS)
-    for top in range(0, m, ROWS):
-        for row in range(ROWS):
-            sums[row] = zero
+    """Each load of B feeds four rows, and their sums stay in registers until they are done."""
+    m, k = a.shape
+    for top in range(0, m, 4):
+        i0, i1, i2, i3 = top, min(top + 1, m - 1), min(top + 2, m - 1), min(top + 3, m - 1)  # the last row may repeat
+        s0 = s1 = s2 = s3 = splat(np.float32(0), COLUMNS)
         for p in range(k):
             from_b = widen(load_first(b, p * b_step, readable, COLUMNS))
-            for row in range(ROWS):
-                sums[row] = fma(widen(pointer(a, (min(top + row, m - 1), p))[0]), from_b, sums[row])
-        for row in range(ROWS):
-            if top + row < m:
-                finish(sums[row], result, pointer(out, (top + row, left)), out.shape[1] - left, COLUMNS)
+            s0 = fma(widen(pointer(a, (i0, p))[0]), from_b, s0)
+            s1 = fma(widen(pointer(a, (i1, p))[0]), from_b, s1)
+            s2 = fma(widen(pointer(a, (i2, p))[0]), from_b, s2)
+            s3 = fma(widen(pointer(a, (i3, p))[0]), from_b, s3)
+        done = local(s0, 4)
+        done[0], done[1], done[2], done[3] = s0, s1, s2, s3
+        for row in range(min(4, m - top)):
+            finish(done[row], result, pointer(out, (top + row, left)), out.shape[1] - left, COLUMNS)
 
 
 def register_tile(a: np.ndarray, b: np.ndarray, out: np.ndarray, result: Any, panel: np.ndarray) -> None:
@@ -98,22 +91,23 @@ def with_packing(a: np.ndarray, b: np.ndarray, out: np.ndarray, result: Any, pan
 def tuned_part(
     a: Any, b: Any, out: Any, product: Product, result: Any, packed: Any, memory: Any, part: int, parts: int
 ) -> None:
-    if not multiply_if_thin(a, b, out, product, result, memory, part, parts):
-        multiply_part(a, b, out, product, result, packed, memory, part, parts)
+    own_memory = pointer(memory, part * PART_BYTES)
+    if product.is_thin:
+        multiply_thin(a, b, out, product, result, own_memory, part, parts)
+    else:
+        multiply_in_blocks(a, b, out, product, result, packed, own_memory, part, parts)
 
 
 def tuned(
     a: np.ndarray, b: np.ndarray, out: np.ndarray, product: Product, result: Any, packed: Any, memory: Any, team: Team
 ) -> None:
-    spread(tuned_part, team, (pointer(a, (0, 0)), pointer(b, (0, 0)), out, product, result, packed, memory))
+    left, right = pointer(a, (0, 0)), pointer(b, (0, 0))
+    if product.is_swapped:
+        left, right = right, left
+    spread(tuned_part, team, (left, right, pointer(out, (0, 0)), product, result, pointer(packed, 0), memory))
 
 
 Describe = Callable[[Case, Arrays], Factors]
-
-
-def _aligned(size: int, dtype: type) -> np.ndarray:
-    raw = np.empty(size * np.dtype(dtype).itemsize + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][: raw.size - 64].view(dtype)
 
 
 def _prepare_loops(function: Any, case: Case, factors: Factors, out: np.ndarray, vectorise: bool = True) -> Call:
@@ -125,14 +119,13 @@ def _prepare_loops(function: Any, case: Case, factors: Factors, out: np.ndarray,
 
 def _prepare_tuned(case: Case, factors: Factors, out: np.ndarray) -> Call:
     m, n, k = case.shape
-    group = packing.GROUP if case.dtype in QUANTISED else 1
-    team = team_for(case, max(m, 2 * ROWS) * max(n, LANES) * k / group, THREAD_WORD_PRODUCTS)
-    a, b = packing.operand(factors.a, factors.a_zero, A_LANE), packing.operand(factors.b.T, factors.b_zero, B_LANE)
-    product = blocking.plan(m, n, k, a, b, group, team.size, is_packed=case.arguments["weights"] == "packed")
-    packed = memory = scratch(team.size * blocking.PART_BYTES)
+    words = -(-k // (GROUP if case.dtype in QUANTISED else 1))
+    team = team_for(case, max(m, 2 * ROWS) * max(n, LANES) * words, THREAD_WORD_PRODUCTS)
+    product = plan(factors, out, team.size, packs_weights=case.arguments["weights"] == "packed")
+    packed = memory = scratch(team.size * PART_BYTES)
     if product.is_packed:
-        packed = _aligned(4 * (-(-k // group) + k // product.depth + 1) * (n + LANES), np.uint8)
-        specialise(blocking.pack_weights, factors.b, product, packed, layouts="AC")()
+        packed = aligned_bytes(4 * (words + k // product.depth + 1) * (n + LANES))
+        specialise(pack_weights, factors.b, product, packed, layouts="AC")()
     return specialise(tuned, factors.a, factors.b, out, product, factors.result, packed, memory, team, layouts="AAACC")
 
 
@@ -141,7 +134,7 @@ def float_rungs(describe: Describe) -> list[Kernel]:
         def prepare(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
             if case.dtype in QUANTISED or case.layout[1] != "n":
                 raise Skip("this rung is for floats, with B stored by rows")
-            panel = _aligned(case.shape[2] * COLUMNS, np.float32)
+            panel = aligned_bytes(4 * case.shape[2] * COLUMNS).view(np.float32)
             return specialise(function, *inputs, out, describe(case, inputs).result, panel, layouts="ACCC")
 
         return Kernel(name, prepare, default=False, sources=(function, column_of_tiles))
@@ -164,6 +157,6 @@ def ladder(describe: Describe, between: Sequence[Kernel] = ()) -> list[Kernel]:
         Kernel(
             "tuned",
             lambda case, inputs, out: _prepare_tuned(case, describe(case, inputs), out),
-            sources=(multiply_tile, packing.pack_panel, multiply_part),
+            sources=(multiply_tile, pack_panel, multiply_block),
         ),
     ]

@@ -15,9 +15,10 @@ afterwards, from each line's sum:  sum((a - za) * (b - zb)) = sum(a * b) - zb * 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import types
 
 from perflab.operators.formats import is_quantised, widen
-from perflab.operators.products.tile import A_LANE, B_LANE, LANES, multiply_add
+from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES
 from perflab.simd import (
     bitcast,
     convert,
@@ -28,6 +29,7 @@ from perflab.simd import (
     pointer,
     splat,
     store,
+    sum_fours,
     sum_lanes,
     transpose,
 )
@@ -36,7 +38,6 @@ from perflab.simd.inlining import by_type, inline, separate
 GROUP = 4 // np.dtype(A_LANE).itemsize  # 8-bit values to a word
 GROUP_LANES = GROUP * LANES
 BITS = 32 // GROUP
-ONES = sum(1 << BITS * member for member in range(GROUP))
 
 
 class Operand(NamedTuple):
@@ -102,43 +103,60 @@ def words_across(x: Any, how: Any, lines: Any, depth: Any) -> Any:
     return lambda x, how, lines, depth: widen(load_first(x, 0, lines, LANES))
 
 
+@inline
+def _copy_across(x: Any, how: Operand, word: int, lines: int, depth: int, panel: Any, width: int) -> None:
+    row = pointer(x, word * values_in_word(x) * how.depth_step)
+    for line in range(0, lines, LANES):
+        store(panel, word * width + line, words_across(pointer(row, line), how, lines - line, depth))
+
+
+@inline
+def _load_square(square: Any, x: Any, how: Operand, last: int, depth: int) -> None:
+    for line in range(LANES):
+        square[line] = words_along(pointer(x, min(line, last) * how.line_step), how, depth)
+
+
 @separate
 def pack_panel(x: Any, how: Operand, lines: int, depth: int, panel: Any, width: int) -> None:
     """Fill a panel of `width` words to a row from the `lines` x `depth` values at `x`."""
     group, words = values_in_word(x), words_for(x, depth)
     if how.depth_step != 1:
-        for word in range(words):
-            row = pointer(x, word * group * how.depth_step)
-            for line in range(0, lines, LANES):
-                vector = words_across(pointer(row, line), how, lines - line, depth - word * group)
-                store(panel, word * width + line, vector)
+        whole = depth // group if lines == width == COLUMNS else 0
+        for word in range(whole):  # the usual panel, with every count a constant
+            _copy_across(x, how, word, COLUMNS, group, panel, COLUMNS)
+        for word in range(whole, words):
+            _copy_across(x, how, word, lines, depth - word * group, panel, width)
         return
     # Lines that lie along k are turned, a square of words at a time.
     square = local(splat(convert(0, panel), LANES), LANES)
     for line in range(0, lines, LANES):
         for first in range(0, words, LANES):
-            for each in range(LANES):
-                start = pointer(x, min(line + each, lines - 1) * how.line_step + first * group)
-                square[each] = words_along(start, how, depth - first * group)
+            corner, last = pointer(x, line * how.line_step + first * group), lines - 1 - line
+            if last >= LANES - 1 and (first + LANES) * group <= depth:
+                _load_square(square, corner, how, LANES - 1, LANES * group)
+            else:
+                _load_square(square, corner, how, last, depth - first * group)
             transpose(square)
             for each in range(LANES):
                 if first + each < words:
                     store(panel, (first + each) * width + line, square[each])
 
 
-@inline
-def _add_values(sums: Any, words: Any, is_a: bool) -> Any:
-    zero, ones = splat(convert(0, sums), LANES), splat(convert(ONES, sums), LANES)
-    return sums + (multiply_add(zero, words, ones) if is_a else multiply_add(zero, ones, words))
+@by_type
+def word_sums(words: Any, lane: Any) -> Any:
+    """The sum of the four values in each word. Nothing needs it for other kinds of word."""
+    if words.dtype == types.int32 and GROUP == 4:
+        return lambda words, lane: sum_fours(bitcast(words, lane))
+    return lambda words, lane: words
 
 
 @inline
-def sum_panel(panel: Any, words: int, width: int, is_a: bool, factor: Any, constant: Any, terms: Any) -> None:
+def sum_panel(panel: Any, words: int, width: int, lane: Any, factor: Any, constant: Any, terms: Any) -> None:
     """`terms[line] = factor * the sum of that line + constant`."""
     for line in range(0, width, LANES):
         sums = splat(convert(0, panel), LANES)
         for word in range(words if factor else 0):
-            sums = _add_values(sums, load(panel, word * width + line, LANES), is_a)
+            sums += word_sums(load(panel, word * width + line, LANES), lane)
         store(terms, line, sums * factor + constant)
 
 
@@ -153,13 +171,12 @@ def pack_rows(x: Any, how: Operand, rows: int, depth: int, strip: Any, pitch: in
         for each in range(whole):
             words = words_along(pointer(source, each * step), how, step)
             store(target, each * LANES, words)
-            sums = _add_values(sums, words, True) if needs_sums(x) else sums
+            sums += word_sums(words, A_LANE)
         if depth % step:
             words = words_along(pointer(source, whole * step), how, depth % step)
             store(target, whole * LANES, words)
-            sums = _add_values(sums, words, True) if needs_sums(x) else sums
-        if needs_sums(x):
-            terms[row] = sum_lanes(sums) * factor
+            sums += word_sums(words, A_LANE)
+        terms[row] = sum_lanes(sums) * factor if needs_sums(x) and factor else 0
 
 
 @inline

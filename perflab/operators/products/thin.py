@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 
 from perflab.operators.formats import is_quantised, widen
-from perflab.operators.products.blocking import PART_BYTES, Product
-from perflab.operators.products.epilogue import finish
+from perflab.operators.products.epilogue import finish_row
 from perflab.operators.products.packing import Operand
+from perflab.operators.products.plan import THIN, Product
 from perflab.operators.products.tile import LANES
 from perflab.simd import bitcast, fma, load, load_first, local, pointer, share, splat, store, sum_lanes
 from perflab.simd.inlining import by_type, inline
 
-THIN = 4
-CHUNK = 1024  # columns at a time: the sums of all rows stay in L1
+CHUNK = 4096  # columns at a time: the sums of all rows stay in L1
 STRIP = 4 * LANES
+DEPTH = 4096 + LANES  # of the rows of A that are copied at a time
+STREAMS = 7  # of B; with the sums, they fit the 8 ways of L1 even if all fall in one set
 TOGETHER = 4  # dot products at once, which share their loads of A and hide each other's latency
 
 
@@ -27,23 +28,26 @@ def _add_scaled_strip(total: Any, a: Any, a_step: int, b: Any, b_step: int, dept
 
 @inline
 def add_scaled_rows(a: Any, a_how: Operand, b: Any, b_how: Operand, rows: int, width: int, k: int, sums: Any) -> None:
-    """For B stored by rows: add a few of them at a time, each times one value of A."""
+    """For B stored by rows: add a few at a time, each times one value of A.
+
+    The rows of a turn lie far apart and the next turn takes the row after each, so B is read as a few long streams.
+    """
     for i in range(rows):
         for j in range(0, width, STRIP):
             store(sums, i * CHUNK + j, splat(np.float32(0), STRIP))
-    at_once = max(8, 2048 // width)
-    for front in range(0, k, at_once):
-        depth = min(at_once, k - front)
+    turns = (k + STREAMS - 1) // STREAMS
+    a_step, b_step = turns * a_how.depth_step, turns * b_how.depth_step
+    least, longer = divmod(k, max(turns, 1))
+    for turn in range(turns):
+        depth = least + (turn < longer)
         for i in range(rows):
-            values = pointer(a, i * a_how.line_step + front * a_how.depth_step)
+            values = pointer(a, i * a_how.line_step + turn * a_how.depth_step)
             for j in range(0, width, STRIP):
-                strip, total = pointer(b, front * b_how.depth_step + j), load(sums, i * CHUNK + j, STRIP)
+                strip, total = pointer(b, turn * b_how.depth_step + j), load(sums, i * CHUNK + j, STRIP)
                 if j + STRIP <= width:
-                    total = _add_scaled_strip(total, values, a_how.depth_step, strip, b_how.depth_step, depth, STRIP)
+                    total = _add_scaled_strip(total, values, a_step, strip, b_step, depth, STRIP)
                 else:
-                    total = _add_scaled_strip(
-                        total, values, a_how.depth_step, strip, b_how.depth_step, depth, width - j
-                    )
+                    total = _add_scaled_strip(total, values, a_step, strip, b_step, depth, width - j)
                 store(sums, i * CHUNK + j, total)
 
 
@@ -71,59 +75,48 @@ def dot_products(a: Any, a_how: Operand, b: Any, b_how: Operand, rows: int, widt
                 store(copies, i * DEPTH + whole, zero)
                 for p in range(depth):
                     copies[i * DEPTH + p] = widen(values[p * a_how.depth_step])
-        for j in range(0, width, TOGETHER):
-            columns = pointer(b, j * b_how.line_step + front)
+        turns = (width + TOGETHER - 1) // TOGETHER  # long streams again
+        for j in range(turns):
+            columns, step, last = pointer(b, j * b_how.line_step + front), turns * b_how.line_step, TOGETHER - 1
+            while j + last * turns >= width:
+                last -= 1
             for i in range(rows):
                 for each in range(TOGETHER):
                     totals[each] = zero
                 for p in range(0, whole, LANES):
-                    _add_products(totals, pointer(copies, i * DEPTH), columns, b_how.line_step, width - 1 - j, p, LANES)
+                    _add_products(totals, pointer(copies, i * DEPTH), columns, step, last, p, LANES)
                 if whole < depth:
                     _add_products(
                         totals,
                         pointer(copies, i * DEPTH),
                         columns,
-                        b_how.line_step,
-                        width - 1 - j,
+                        step,
+                        last,
                         whole,
                         depth - whole,
                     )
                 for each in range(TOGETHER):
-                    place = i * CHUNK + j + each
-                    sums[place] = sum_lanes(totals[each]) + (sums[place] if front else np.float32(0))
-
-
-DEPTH = 4096 + LANES
+                    place = i * CHUNK + j + each * turns
+                    if each <= last:
+                        sums[place] = sum_lanes(totals[each]) + (sums[place] if front else np.float32(0))
 
 
 @inline
-def _thin_part(a: Any, b: Any, out: Any, product: Product, result: Any, memory: Any, part: int, parts: int) -> bool:
-    m, n, a_how, b_how = product.m, product.n, product.a, product.b
-    row_step, column_step = out.strides[0] // out.itemsize, 1
-    if min(m, n) > THIN or (product.is_packed and n > THIN):
-        return False
-    if n < m:  # the transposed product has few rows
-        m, n, a, b, a_how, b_how, row_step, column_step = n, m, b, a, b_how, a_how, column_step, row_step
-    sums = bitcast(pointer(memory, part * PART_BYTES), np.float32)
-    first, last = share(n, STRIP, part, parts)
+def _multiply_thin(a: Any, b: Any, out: Any, product: Product, result: Any, memory: Any, part: int, parts: int) -> None:
+    sums = bitcast(memory, np.float32)
+    first, last = share(product.n, STRIP, part, parts)
     for left in range(first, last, CHUNK):
-        width, columns = min(CHUNK, last - left), pointer(b, left * b_how.line_step)
-        if b_how.depth_step == 1:
-            dot_products(a, a_how, columns, b_how, m, width, product.k, sums)
+        width, columns = min(CHUNK, last - left), pointer(b, left * product.b.line_step)
+        if product.b.depth_step == 1:
+            dot_products(a, product.a, columns, product.b, product.m, width, product.k, sums)
         else:
-            add_scaled_rows(a, a_how, columns, b_how, m, width, product.k, sums)
-        for i in range(m):
-            outputs = pointer(pointer(out, (0, 0)), i * row_step + left * column_step)
-            if column_step == 1:
-                for j in range(0, width, LANES):
-                    finish(load(sums, i * CHUNK + j, LANES), result, pointer(outputs, j), width - j, LANES)
-            else:
-                for j in range(width):
-                    finish(load(sums, i * CHUNK + j, 1), result, pointer(outputs, j * column_step), 1, 1)
-    return True
+            add_scaled_rows(a, product.a, columns, product.b, product.m, width, product.k, sums)
+        for i in range(product.m):
+            outputs = pointer(out, i * product.out_row_step + left * product.out_column_step)
+            finish_row(pointer(sums, i * CHUNK), width, result, outputs, product.out_column_step)
 
 
 @by_type
-def multiply_if_thin(a: Any, b: Any, out: Any, product: Any, result: Any, memory: Any, part: Any, parts: Any) -> Any:
-    """8-bit values must be packed into words anyway."""
-    return (lambda a, b, out, product, result, memory, part, parts: False) if is_quantised(a) else _thin_part.py_func
+def multiply_thin(a: Any, b: Any, out: Any, product: Any, result: Any, memory: Any, part: Any, parts: Any) -> Any:
+    """No 8-bit product is thin: its values must be packed into words anyway."""
+    return (lambda a, b, out, product, result, memory, part, parts: None) if is_quantised(a) else _multiply_thin.py_func

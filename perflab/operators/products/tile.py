@@ -9,7 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
-from perflab.simd import DOT_TYPES, REGISTERS, bitcast, convert, dot, fma, lanes, load, local, prefetch, splat, store
+from perflab.simd import (
+    DOT_TYPES,
+    REGISTERS,
+    bitcast,
+    convert,
+    dot,
+    fma,
+    lanes,
+    load,
+    local,
+    prefetch,
+    splat,
+    store_first,
+)
 from perflab.simd.inlining import by_type, inline, separate
 
 LANES = lanes(np.float32)
@@ -17,6 +30,7 @@ ROWS = 6
 VECTORS = 4 if REGISTERS == 32 else 2  # 24 sums + 4 of B + 1 of A fit 32 registers; 12 + 2 + 1 fit 16
 COLUMNS = VECTORS * LANES
 A_LANE, B_LANE = DOT_TYPES
+TILE_VECTORS = ROWS * VECTORS
 BURST = 16  # words between prefetches: one cache line of a row of A
 
 
@@ -26,6 +40,13 @@ class Strip(NamedTuple):
     start: Any
     row_step: int
     word_step: int
+
+
+class Rows(NamedTuple):
+    """Rows of neighbouring words: a panel of B, or a tile of sums."""
+
+    start: Any
+    step: int
 
 
 class Lookahead(NamedTuple):
@@ -51,9 +72,9 @@ def request(ahead: Lookahead, burst: int) -> None:
 
 
 @inline
-def multiply_tile(a: Strip, panel: Any, words: int, rows: int, vectors: int, tile: Any, ahead: Any) -> None:
-    """`tile = a @ panel`. Callers fix `rows` and `vectors`, so the loops over them unroll and `sums` is registers."""
-    zero = splat(convert(0, panel), LANES)
+def multiply_tile(a: Strip, b: Rows, words: int, rows: int, vectors: int, tile: Rows, width: int, ahead: Any) -> None:
+    """`tile = a @ b`. Callers fix `rows` and `vectors`, so the loops over them unroll and `sums` is registers."""
+    zero = splat(convert(0, b.start), LANES)
     sums = local(zero, TILE_VECTORS)
     for each in range(TILE_VECTORS):
         sums[each] = zero
@@ -64,41 +85,40 @@ def multiply_tile(a: Strip, panel: Any, words: int, rows: int, vectors: int, til
             for row in range(rows):
                 from_a = splat(a.start[row * a.row_step + word * a.word_step], LANES)
                 for vector in range(vectors):
-                    from_b = load(panel, (word * vectors + vector) * LANES, LANES)
+                    from_b = load(b.start, word * b.step + vector * LANES, LANES)
                     sums[row * VECTORS + vector] = multiply_add(sums[row * VECTORS + vector], from_a, from_b)
     for row in range(rows):
         for vector in range(vectors):
-            store(tile, row * COLUMNS + vector * LANES, sums[row * VECTORS + vector])
-
-
-TILE_VECTORS = ROWS * VECTORS
+            count = LANES if vector < vectors - 1 else width - vector * LANES
+            store_first(tile.start, row * tile.step + vector * LANES, count, sums[row * VECTORS + vector])
 
 
 @inline
-def _any_width(a: Strip, panel: Any, words: int, rows: int, vectors: int, tile: Any, ahead: Any) -> None:
-    if vectors == 1:
-        multiply_tile(a, panel, words, rows, 1, tile, ahead)
-    elif vectors == 2 or VECTORS == 2:
-        multiply_tile(a, panel, words, rows, 2, tile, ahead)
-    elif vectors == 3:
-        multiply_tile(a, panel, words, rows, 3, tile, ahead)
+def _any_width(a: Strip, b: Rows, words: int, rows: int, tile: Rows, width: int, ahead: Any) -> None:
+    if width <= LANES:
+        multiply_tile(a, b, words, rows, 1, tile, width, ahead)
+    elif width <= 2 * LANES or VECTORS == 2:
+        multiply_tile(a, b, words, rows, 2, tile, width, ahead)
+    elif width <= 3 * LANES:
+        multiply_tile(a, b, words, rows, 3, tile, width, ahead)
     else:
-        multiply_tile(a, panel, words, rows, 4, tile, ahead)
+        multiply_tile(a, b, words, rows, 4, tile, width, ahead)
 
 
 @inline
 def rows_to_take(left: int) -> int:
-    return ROWS if left >= ROWS else 4 if left >= 4 else 2 if left >= 2 else 1
+    """Two tiles of four rows are quicker than one of six and one of two, which would wait for its loads."""
+    return ROWS if left >= ROWS and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
 
 
 @separate
-def any_tile(a: Strip, panel: Any, words: int, rows: int, vectors: int, tile: Any, ahead: Any) -> None:
-    """Smaller tiles for the edges, so that no multiplication is wasted on padding."""
+def any_tile(a: Strip, b: Rows, words: int, rows: int, tile: Rows, width: int, ahead: Any) -> None:
+    """Smaller tiles for the edges, so that few multiplications are wasted on padding."""
     if rows == ROWS:
-        _any_width(a, panel, words, ROWS, vectors, tile, ahead)
+        _any_width(a, b, words, ROWS, tile, width, ahead)
     elif rows == 4:
-        _any_width(a, panel, words, 4, vectors, tile, ahead)
+        _any_width(a, b, words, 4, tile, width, ahead)
     elif rows == 2:
-        _any_width(a, panel, words, 2, vectors, tile, ahead)
+        _any_width(a, b, words, 2, tile, width, ahead)
     else:
-        _any_width(a, panel, words, 1, vectors, tile, ahead)
+        _any_width(a, b, words, 1, tile, width, ahead)

@@ -82,3 +82,9 @@ def weigh(reduction: Any, total: Any, weight: Any) -> Any:
     if reduction.instance_class is Average:
         return lambda reduction, total, weight: total * weight
     return lambda reduction, total, weight: total
+
+
+@by_type
+def is_average(reduction: Any) -> Any:
+    answer = reduction.instance_class is Average
+    return lambda reduction: answer

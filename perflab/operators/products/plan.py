@@ -1,0 +1,99 @@
+"""Decide how to cut a product into blocks that stay in the caches, and what to pack."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from perflab.operators.products.epilogue import Blend
+from perflab.operators.products.packing import GROUP, Operand, operand
+from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES, ROWS
+
+# Block sizes, in words.
+MOST_DEPTH = 1024  # six rows of A this long fit L1, and an 8-bit sum this long fits 29 bits
+B_WORDS = 64 << 10  # a packed block of B, 256 KiB, stays in L2 while every row of A passes it
+MOST_COLUMNS = 1024
+PARTIAL_SUMS = 256 << 10  # kept between blocks of k; B is packed again for each such block of rows
+TURNED_ROWS = 48  # of a transposed A, packed at once: whole vectors and whole tiles
+L1_WORDS = 4 << 10  # an operand this small stays in L1 wherever it lies, so packing gains nothing
+THIN = 4  # rows up to which a float product streams B once, without tiles
+
+A_PITCH = MOST_DEPTH + LANES  # not a power of two, or the rows would compete for the same sets of L1
+A_ROOM = TURNED_ROWS * MOST_DEPTH
+B_ROOM = B_WORDS + MOST_COLUMNS
+PART_BYTES = 4 * (A_ROOM + B_ROOM) + 8 * PARTIAL_SUMS
+
+
+class Factors(NamedTuple):
+    """A product as the kernels see it."""
+
+    a: np.ndarray  # m x k
+    b: np.ndarray  # k x n
+    a_zero: int
+    b_zero: int
+    result: Any  # a Blend, an Encoding or a FixedPoint
+
+
+class Product(NamedTuple):
+    m: int
+    n: int
+    k: int
+    a: Operand
+    b: Operand
+    out_row_step: int
+    out_column_step: int
+    # The size of a block. Only `depth` affects the order of the additions, and it depends on k alone.
+    rows: int
+    columns: int
+    depth: int
+    split_rows: bool  # threads share out rows, or else columns
+    is_swapped: bool  # all of the above describes the transposed product, B.T @ A.T
+    is_thin: bool
+    is_packed: bool  # B has been packed beforehand
+    # f32 needs no conversion, so the micro-kernel can use these where they lie.
+    a_in_place: bool
+    b_in_place: bool
+    out_in_place: bool
+
+
+def _evenly(total: int, most: int, unit: int) -> int:
+    """The size of the fewest equal blocks, in multiples of `unit`, of at most `most`."""
+    most = max(unit, most - most % unit)
+    return max(1, -(-total // (max(1, -(-total // most)) * unit))) * unit
+
+
+def _swapping_pays(m: int, n: int, words: int, a_lies_along_k: bool, is_float: bool) -> bool:
+    """Vectors run along n, so a narrow product wastes lanes. Transposed it does not, but writes outputs one by one."""
+    if n >= m or (is_float and min(m, n) <= THIN):
+        return n < m
+    turning = 6 if a_lies_along_k else 0  # vector operations to pack one vector
+    return (n + turning) * -(-m // LANES) * words + 2 * m * n < m * -(-n // LANES) * words * 0.9
+
+
+def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> Product:
+    (m, k), n, is_float = factors.a.shape, out.shape[1], out.dtype.kind == "f"
+    group = 1 if is_float else GROUP
+    sides, out_steps = [(factors.a, factors.a_zero), (factors.b.T, factors.b_zero)], [out.strides[0] // out.itemsize, 1]
+    if is_swapped := _swapping_pays(m, n, -(-k // group), factors.a.strides[1] == out.itemsize, is_float):
+        m, n, sides, out_steps = n, m, sides[::-1], out_steps[::-1]
+    a, b = operand(*sides[0], A_LANE), operand(*sides[1], B_LANE)
+    is_packed = packs_weights and not is_swapped
+
+    depth = _evenly(k, MOST_DEPTH * group, LANES * group)
+    # Splitting rows has every thread pack all of B; splitting columns has every thread read all of A.
+    imbalance = -(-n // (COLUMNS * parts)) * COLUMNS * parts / max(n, 1)
+    split_rows = m > 2 * n or (m >= ROWS * parts and imbalance > 1 + 16 * parts / m)
+    columns = _evenly(n if split_rows else -(-n // parts), min(B_WORDS * group // depth, MOST_COLUMNS), COLUMNS)
+    rows = max(m, 1) if k <= depth else _evenly(m, PARTIAL_SUMS // columns, TURNED_ROWS)
+
+    is_f32 = out.dtype == np.float32
+    return Product(
+        *(m, n, k, a, b, *out_steps, rows, columns, depth, split_rows, is_swapped),
+        is_thin=is_float and m <= THIN and not is_packed,
+        is_packed=is_packed,
+        a_in_place=is_f32 and (a.depth_step == 1 or n <= COLUMNS or m * k <= L1_WORDS),
+        b_in_place=is_f32
+        and b.depth_step != 1
+        and not is_packed
+        and n * k <= (4 * B_WORDS if m <= 3 * ROWS else L1_WORDS),
+        out_in_place=is_f32 and factors.result == Blend(np.float32(1), np.float32(0)) and k <= depth and not is_swapped,
+    )
