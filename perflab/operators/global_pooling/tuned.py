@@ -113,10 +113,10 @@ def sum_pixels(x: Any, positions: int, width: int, walk: Walk, sums: Any, ending
     if walk.fold > 1:
         add_rows(pointer(x, rows * step), 0, 1, spare * width, spare * width, walk, sums, False, (False, how, means))
         for c in range(0, width, LANES):
-            total = load(sums, c, LANES)
+            total = convert(load(sums, c, LANES), np.float64)
             for pixel in range(1, walk.fold):
-                total += load(sums, pixel * width + c, LANES)
-            store_first(sums, c, width - c, total)
+                total += convert(load(sums, pixel * width + c, LANES), np.float64)
+            store_first(sums, c, width - c, convert(total, sums))
 
 
 @by_type

@@ -1,4 +1,4 @@
-"""Float products with very few rows. Each value of B is used so little that packing it would cost more than it saves."""
+"""Float products with very few rows, which use each value of B too little for packing to pay."""
 
 from typing import Any
 
