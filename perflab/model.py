@@ -61,9 +61,11 @@ _remembered_signature = lru_cache(256)(inspect.signature)  # a check asks thousa
 
 def parameter_names(function: Callable[..., Any]) -> list[str]:
     try:
-        return list(signature(function).parameters)
+        names = list(signature(function).parameters)
     except ValueError:  # some built-in functions have no signature
         return []
+    is_numpys = str(getattr(getattr(function, "func", function), "__module__", "")).partition(".")[0] == "numpy"
+    return [name for name in names if not (is_numpys and name == "dtype")]  # NumPy's is not a name like "f32"
 
 
 def call_with(function: Callable[..., Any], inputs: Sequence[Any], offered: Mapping[str, Any]) -> Any:

@@ -5,9 +5,12 @@ import re
 import site
 import sysconfig
 import traceback
+from inspect import getattr_static
 from pathlib import Path
+from types import FrameType
 
 from numba.core.errors import NumbaError
+from numba.core.ir import Loc
 
 _LIBRARIES = (
     *(str(Path(folder) / "_")[:-1] for folder in (sysconfig.get_path("stdlib"), Path(__file__).parents[1])),
@@ -34,13 +37,20 @@ def explain(error: BaseException) -> str:
             places.append((location.filename, location.line))
         text = _numba_cause(text)
     else:
-        places = [(frame.filename, frame.lineno or 0) for frame in reversed(traceback.extract_tb(error.__traceback__))]
+        places = [place for step in reversed(list(traceback.walk_tb(error.__traceback__))) for place in _places(*step)]
     message = f"{type(error).__name__}: {text.strip()[:LONGEST_CAUSE]}".removesuffix(": ")
     for filename, line in places:
         if is_users(filename) and (source := linecache.getline(filename, line).strip()):
             is_cell = "ipykernel_" in filename or filename.startswith("<")
             return f"{message}\n{'cell' if is_cell else Path(filename).name}, line {line}: {source}"
     return message
+
+
+def _places(frame: FrameType, line: int) -> list[tuple[str, int]]:
+    """A frame's line and, inside Numba's compiler, the lines that it was working on."""
+    in_numba = frame.f_globals.get("__name__", "").startswith("numba.")
+    held = (getattr_static(value, "loc", None) for value in frame.f_locals.values()) if in_numba else ()
+    return [(frame.f_code.co_filename, line), *((loc.filename, loc.line) for loc in held if isinstance(loc, Loc))]
 
 
 def _numba_cause(text: str) -> str:

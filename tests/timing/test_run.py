@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 
 import numba
 import numpy as np
@@ -60,6 +61,8 @@ def endless(x, out):
 @numba.njit
 def mistyped(x, out):
     out[0] = x.nonsense
+@numba.njit
+def misspelt(x): return np.addd(x, x)
 """)
 TWICE, right = CELL["twice"], CELL["right"]
 
@@ -91,6 +94,7 @@ def test_every_failure_is_a_row_and_the_others_go_on():
         "wrong": ("wrong", "expected"),
         "raises": ("error", "KeyError: 'key'\ncell, line 12: def raises"),
         "mistyped": ("error", "'nonsense' of type array(float32, 1d, C)\ncell, line 29: out[0] = x.nonsense"),
+        "misspelt": ("error", "'addd'\ncell, line 31: def misspelt"),
         "exhausts": ("crashed", "MemoryError"),
         "aborts": ("crashed", "LLVM ERROR"),
         "crashes_late": ("crashed", "SIGSEGV"),
@@ -204,6 +208,10 @@ def test_what_cannot_travel_offers_isolate_false():
     before = (numba.get_num_threads(), threadpoolctl.threadpool_info()[0]["num_threads"])
     assert statuses(run(names["mine"], isolate=False)) == ["ok"]
     assert (numba.get_num_threads(), threadpoolctl.threadpool_info()[0]["num_threads"]) == before
+
+
+def test_a_ufunc_is_a_kernel():
+    assert statuses(run(partial(np.multiply, np.float32(2)))) == ["ok"]
 
 
 def test_kernels_from_a_file_follow_its_edits(tmp_path, monkeypatch):
