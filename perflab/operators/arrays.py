@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from perflab import simd
 from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape, whole_numbers
 
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
@@ -27,7 +28,7 @@ class _Plans(threading.local):
     """Calls prepared before. Each Python thread has its own, since they hold its scratch memory."""
 
     def __init__(self) -> None:
-        self.known: dict[Hashable, tuple[Callable[..., None], tuple[Any, ...], Shape, bool]] = {}
+        self.known: dict[Hashable, tuple[Callable[..., None], tuple[Any, ...], Problem]] = {}
 
 
 _plans = _Plans()
@@ -82,19 +83,13 @@ def _refuse_overlap(inputs: Arrays, out: np.ndarray, in_place: bool) -> None:
             raise ValueError("out overlaps an input; give it memory of its own")
 
 
-def apply(pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int, *settings: Any) -> np.ndarray:
-    """Run the problem `pose(*inputs, *settings)`. A call like an earlier one goes straight to the kernel."""
-    if threads != 1:
-        if _pool.acquire(blocking=False):
-            try:
-                return _apply(pose, inputs, out, threads, settings)
-            finally:
-                _pool.release()
-        threads = min(threads, 1)
-    return _apply(pose, inputs, out, threads, settings)
+def apply(
+    pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int, settings: tuple[Any, ...]
+) -> np.ndarray:
+    """Run the problem `pose(*inputs, *settings)`. A call like an earlier one goes straight to the kernel.
 
-
-def _apply(pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int, settings: tuple) -> np.ndarray:
+    Each line here is a few percent of a small call, hence the lack of loops and helpers.
+    """
     first, last = inputs[0], inputs[-1]
     try:
         key: Any = (pose, settings, threads, first.dtype, first.shape, first.strides)
@@ -102,17 +97,30 @@ def _apply(pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int,
             key += (last.dtype, last.shape, last.strides)
         if out is not None:
             key += (out.dtype, out.shape, out.strides, out.flags.writeable, type(out))
-        entry, rest, out_shape, in_place = _plans.known[key]
-    except KeyError:
-        return _first_time(pose(*inputs, *settings), inputs, out, threads, key)
+        plan = _plans.known.get(key)
     except (TypeError, AttributeError):  # a list among the settings, or an `out` that is no array
-        return _first_time(pose(*inputs, *settings), inputs, out, threads, None)
+        key = plan = None
+    if plan is None:
+        return _first_time(pose(*inputs, *settings), inputs, out, threads, key)
+    entry, rest, problem = plan
     if out is None:
-        out = np.empty(out_shape, first.dtype)
-    else:
-        _refuse_overlap(inputs, out, in_place)
+        out = np.empty(problem.out_shape, first.dtype)
+    elif out is first or out is last or not (first.base is last.base is out.base is None):
+        _refuse_overlap(inputs, out, problem.in_place)
     entry(*inputs, out, *rest)
     return out
+
+
+def _guarding_the_pool(entry: Callable[..., None]) -> Callable[..., None]:
+    def call(*args: Any) -> None:
+        if not _pool.acquire(blocking=False):
+            return entry(*args[:-1], simd.team(1))
+        try:
+            return entry(*args)
+        finally:
+            _pool.release()
+
+    return call
 
 
 def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: Hashable) -> np.ndarray:
@@ -136,11 +144,13 @@ def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: H
     call: Any = tuned.prepare(case, arrays[:-1], arrays[-1])
     # The entry point skips Numba's dispatch on types, which the key has already settled.
     entry, rest = call.function.get_overload(call.function.signatures[0]), call.args[len(arrays) :]
+    if rest[-1].size > 1:  # every tuned kernel takes its team last
+        entry = _guarding_the_pool(entry)
     entry(*arrays, *rest)
     if arrays[-1] is not out:
         out[...] = arrays[-1]
     if key is not None and all(used is given for used, given in zip(arrays, (*inputs, out), strict=True)):
         if len(_plans.known) >= _MOST_PLANS:
             _plans.known.clear()
-        _plans.known[key] = entry, rest, problem.out_shape, problem.in_place
+        _plans.known[key] = entry, rest, problem
     return out

@@ -136,4 +136,4 @@ def global_average_pool(
     x = np.asarray(x)
     if x.ndim == 3:
         x = x[:, :, None]
-    return arrays.apply(_pose, (x,), out, threads, layout, clamp, input_quant, output_quant)
+    return arrays.apply(_pose, (x,), out, threads, (layout, clamp, input_quant, output_quant))

@@ -132,5 +132,5 @@ def gemm(
     if out is None and beta:
         raise ValueError(f"beta={beta} scales the old contents of out, so it needs out=")
     return arrays.apply(
-        _pose, (np.asarray(a), np.asarray(b)), out, threads, alpha, beta, a_quant, b_quant, output_quant
+        _pose, (np.asarray(a), np.asarray(b)), out, threads, (alpha, beta, a_quant, b_quant, output_quant)
     )
