@@ -19,6 +19,7 @@ from perflab.results.table import CASE_COLUMNS, is_timed, record
 from perflab.results.unpaired import CONFIDENCE, UNCHANGED, Changes, judge
 from perflab.results.words import HARDWARE, case_text, counted, machine_facts, times
 
+UNSTEADY = 0.1  # a control that moves further than this was disturbed
 Key = tuple[str, str, int]  # the case, the kernel, and which of several identical ones
 
 
@@ -43,7 +44,7 @@ def is_pass(row: Row) -> bool:
 
 
 def controls(before: Results, after: Results, rows: Sequence[Row]) -> np.ndarray:
-    """Which rows ran the same code twice: the peers, unless a library was upgraded or they are all there is to judge."""
+    """Which rows ran the same code twice: the peers, unless a library was upgraded or there is nothing else."""
     old, new = (results.context.get("versions", {}) for results in (before, after))
     usable = all(old[name] == new[name] for name in old.keys() & new.keys()) and not all(row.peer for row in rows)
     return np.array([usable and row.peer for row in rows], dtype=bool)
@@ -91,17 +92,21 @@ class Comparison:
         ]
         self._changes = Changes([old[key] for key in self._keys], [new[key] for key in self._keys])
         self._controls = controls(before, after, [new[key] for key in self._keys])
+        self._crowding = np.array([new[key].slowdown / old[key].slowdown for key in self._keys])
         self.table = self._table([new[key] for key in self._keys])
         # A pass is the sum of its layers, which are counted already.
         ratios = [ratio for key, ratio in zip(self._keys, self._changes.ratios, strict=True) if not is_pass(new[key])]
         self.geometric_mean = geometric_mean(ratios) if ratios else nan
 
     def _bounds(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
-        """As much of a change as the same case's controls show too may be the machine's doing."""
+        """As much of a change as the case's controls or the timer's fixed loop show may be the machine's doing."""
         low, high = self._changes.bounds(tail)
         of_controls = pd.Series(self._changes.ratios).where(self._controls)
         drift = of_controls.groupby([f"{case} {copy}" for case, _, copy in self._keys]).transform("median").fillna(1)
-        return low / np.maximum(drift.to_numpy(), 1), high / np.minimum(drift.to_numpy(), 1)
+        crowding = np.where(abs(np.log(self._crowding)) > UNSTEADY, self._crowding, 1)
+        return low / np.maximum(drift.to_numpy(), crowding).clip(min=1), high / np.minimum(
+            drift.to_numpy(), crowding
+        ).clip(max=1)
 
     def _table(self, rows: Sequence[Row]) -> pd.DataFrame:
         low, high = self._bounds((1 - CONFIDENCE) / 2)
@@ -138,11 +143,9 @@ class Comparison:
             if tally["slower"]:
                 worst = self.table["ratio"].where(self.table["verdict"] == "slower").idxmax()
                 sentences.append(f"The worst is {label(self._keys[worst])}, at {times(self.table['ratio'][worst])}.")
-            if drifted := int((self._controls & (abs(np.log(self._changes.ratios)) > 2 * UNCHANGED)).sum()):
-                sentences.append(
-                    f"{counted(drifted, 'time')} of unchanged peers moved by over {2 * UNCHANGED:.0%}, so the machine"
-                    " was unsteady and a change may be hidden; measure both sides with --repeat 3."
-                )
+            moved = np.where(self._controls, self._changes.ratios, self._crowding)
+            if (abs(np.log(moved)) > UNSTEADY).any():
+                sentences.append("The machine was unsteady, which may hide a change; measure both with --repeat 3.")
         else:
             sentences.append("No case was timed in both runs.")
         for side, cases in ("earlier", self.only_before), ("later", self.only_after):

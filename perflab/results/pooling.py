@@ -39,5 +39,6 @@ def pooled_row(rows: list[Row]) -> Row:
         seconds_low=time.low,
         seconds_high=time.high,
         call_seconds=min(row.call_seconds for row in timed),
+        slowdown=min(row.slowdown for row in timed),
         noisy=time.spread > NOISY,
     )

@@ -21,7 +21,7 @@ COLUMNS = [
     *CASE_COLUMNS,
     *("status", "message", "seconds", "seconds_low", "seconds_high", "call_seconds", "working_set_bytes"),
     *RATES,
-    *("max_error", "limit_fraction", "bound", "noisy", "compile_seconds", "limit_seconds"),
+    *("max_error", "limit_fraction", "bound", "noisy", "slowdown", "compile_seconds", "limit_seconds"),
     *RATES.values(),
     *("peer", "stand_in", "network", "count", "point", "case"),
 ]
@@ -130,6 +130,7 @@ def whole_pass(layers: list[Row], expected: int, point: int) -> Row:
         seconds_high=seconds * high / middle,
         call_seconds=total("call_seconds"),
         noisy=sum(layer.seconds * layer.count for layer in layers if layer.noisy) > seconds / 2,
+        slowdown=first.slowdown,
         limit_seconds=total("limit_seconds"),
         bound=max(bounds, key=bounds.__getitem__),
     )

@@ -51,6 +51,11 @@ def test_unchanged_peers_show_what_the_machine_did(row, context):
     assert not compare(Results([row("numpy", US)]), Results([row("numpy", 1.3 * US)])).gate().ok
 
 
+def test_a_crowded_core_is_no_slow_down(row):
+    comparison = compare(Results([row("tuned", US, slowdown=1.0)]), Results([row("tuned", 1.3 * US, slowdown=1.3)]))
+    assert comparison.gate().ok and "unsteady" in comparison.verdict
+
+
 def test_pooled_runs_outlast_a_busy_one_and_keep_a_failure(row):
     runs = [Results([row("tuned", factor * US), row("mine", US)]) for factor in (1.5, 1, 1)]
     runs[1].rows[1].status = "wrong"
