@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 from tests.browser.jupyter_lab import Lab, serve
 
 CHOICES = """
-    "relu", dtype=["f32", "f16"], first=1000, last=30_000_000, points=10,
+    "relu", dtype=["f32", "f16"], first=1000, last="2e7", points=10,
     kernels=["scalar", "tuned", "numpy", "torch", "litert"],
 """
 

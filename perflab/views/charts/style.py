@@ -67,11 +67,13 @@ def size_axis(title: str, span: tuple[float, float], in_bytes: bool, ticks: int)
         return options
     powers = range(ceil(log(low, 2)), floor(log(high, 2)) + 1)
     stride = next((stride for stride in (1, 2, 4, 5) if len(powers) <= (ticks + 1) * stride), 10)
-    return _log_channel(title, (low, high), [2**power for power in powers if power % stride == 0], BINARY)
+    return _log_channel(title, (low, high), [2**power for power in powers if power % stride == 0], BINARY, flush=16)
 
 
-def _log_channel(title: str | None, domain: tuple[float, float], values: list[Any], labels: str) -> dict[str, Any]:
-    axis = alt.Axis(title=title, labelExpr=labels, labelOverlap=True, labelSeparation=4, labelFlush=False)
+def _log_channel(
+    title: str | None, domain: tuple[float, float], values: list[Any], labels: str, flush: int | bool = False
+) -> dict[str, Any]:
+    axis = alt.Axis(title=title, labelExpr=labels, labelOverlap=True, labelSeparation=4, labelFlush=flush)
     if values:
         axis.values = values
     return {"scale": alt.Scale(type="log", domain=list(domain), nice=False), "axis": axis}

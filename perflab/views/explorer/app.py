@@ -23,7 +23,7 @@ from perflab.views.explorer.readout import CODE, Readout
 from perflab.views.explorer.source import SourceTab
 from perflab.views.explorer.widgets import CopyButton, asset, styled
 
-TICK = 0.04  # seconds between looks at a run
+TICK = 0.15  # seconds between looks at a run
 
 
 class Explorer(ipw.VBox):
@@ -123,29 +123,26 @@ class Explorer(ipw.VBox):
         self._thread.start()
 
     def _conduct(self, choices: Choices, workload: Workload) -> None:
-        """Run in one more thread, and draw from this one, so that drawing never holds up the run."""
+        """Run in one more thread, while this one passes on the latest word of its progress."""
         began = time.perf_counter()
         try:
-            feed = Feed(choices, workload)
+            feed = Feed(choices, workload, self._draw_and_wait)
+            feed.draw()
             with ThreadPoolExecutor(1) as pool:
                 running = pool.submit(run, workload, **choices.run, progress=False, on_event=feed.hear, stop=self._stop)
-                try:
-                    self.readout.update(*feed.snapshot())
-                    while not wait([running], TICK).done:
-                        self.progress.value, self.status.value = feed.fraction, feed.message
-                        if feed.is_due() and not self._stop.is_set():
-                            started = time.perf_counter()
-                            self.readout.update(*feed.snapshot())
-                            feed.rest(time.perf_counter() - started)
-                finally:
-                    self._stop.set()
-                self.results = results = running.result()
+                while not wait([running], TICK).done:
+                    self.progress.value, self.status.value = feed.fraction, feed.message
+            self.results = results = running.result()
             outcome = "Stopped after" if results.context.get("stopped") else "Done in"
             self._finish(f"{outcome} {time.perf_counter() - began:.1f} s: {words.counted(len(results), 'row')}")
             self.readout.update(results, results)
         except Exception as error:  # raised in a thread, it would reach nobody
             self._show_error(error)
             self._finish("The run failed")
+
+    def _draw_and_wait(self, results: Results, outline: Results) -> None:
+        self.readout.update(results, outline)
+        self.readout.chart.wait_until_drawn(self._stop)
 
     def _finish(self, status: str) -> None:
         self._running, self.status.value = False, status

@@ -45,6 +45,8 @@ function render({ model, el }) {
       holder.textContent = `The chart could not be drawn: ${error}`;
     } finally {
       busy = false;
+      // A run waits for this, so that it times nothing while the browser paints.
+      requestAnimationFrame(() => setTimeout(() => model.send("drawn")));
     }
   }
 

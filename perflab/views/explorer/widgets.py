@@ -8,6 +8,8 @@ from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
+from time import monotonic
 from typing import Any
 
 import anywidget
@@ -17,6 +19,8 @@ import vl_convert
 
 from perflab.results.files import write_whole
 from perflab.simd.compiled import cache_directory
+
+LONGEST_DRAWING = 1.0  # seconds that a run waits for the browser
 
 
 def asset(name: str) -> str:
@@ -110,3 +114,16 @@ class LiveChart(anywidget.AnyWidget):
     def __init__(self) -> None:
         type(self)._esm = _live_script()
         super().__init__()
+        self._drawn = Event()
+        self._watched = False  # a browser has answered, and has not fallen silent since
+        self.on_msg(self._hear)
+        self.observe(lambda _: self._drawn.clear(), "spec")
+
+    def _hear(self, *_: Any) -> None:
+        self._watched = True
+        self._drawn.set()
+
+    def wait_until_drawn(self, stop: Event) -> None:
+        deadline = monotonic() + LONGEST_DRAWING
+        while self._watched and self.spec and not stop.is_set() and not self._drawn.wait(0.02):
+            self._watched = monotonic() < deadline
