@@ -132,10 +132,10 @@ def test_the_roofline_names_its_roofs():
 
 def test_a_comparison_names_the_case_that_changed():
     before, after = invented.sweep(), invented.sweep()
-    after.rows[-1] = invented.sweep(slow=1.5).rows[-1]
+    after.rows[-2] = invented.sweep(slow=1.5).rows[-2]
     chart = perflab.compare(before, after).chart()
     assert chart.datasets["named"][0]["verdict"] == "slower"
-    assert any(text.startswith("numpy") and str(4**13) in text for text in texts(chart))
+    assert any(text.startswith("tuned") and str(4**13) in text for text in texts(chart))
 
 
 def test_nothing_timed_says_so():
