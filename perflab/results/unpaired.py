@@ -46,8 +46,7 @@ def estimate(row: Row) -> tuple[float, float, float]:
     logs = [log(seconds) for seconds in values]
     mean, freedom = sum(logs) / len(logs), len(logs) - 1
     variance = sum((each - mean) ** 2 for each in logs) / freedom
-    # Readings that were picked for being fastest do not average each other's error out.
-    return median(values), variance / len(logs) if values is row.samples else variance, freedom
+    return median(values), variance / len(logs), freedom
 
 
 class Changes:
