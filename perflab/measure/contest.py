@@ -227,7 +227,7 @@ class _Contest:
                 row.call_seconds = watch.empty_seconds(calls)
                 row.samples, row.allocations, row.calls_per_sample = list(samples), entrant.allocations, calls
                 row.seconds, row.seconds_low, row.seconds_high = time = interval(samples, entrant.allocations)
-                row.slowdown = max(1.0, median(self.slowdowns))
+                row.slowdown = median(self.slowdowns)
                 if row.slowdown > DISTURBED:  # for the whole contest, so the samples cannot show it
                     row.seconds_low /= row.slowdown
                 row.noisy = time.spread > NOISY or row.slowdown > DISTURBED

@@ -117,11 +117,16 @@ _measured: dict[Path, Machine] = {}  # for when the disk cannot be written
 
 def machine(refresh: bool = False, *, isolate: bool = True, stop: threading.Event | None = None) -> Machine:
     """The CPU, its caches and clock, and its measured ceilings. They are measured once and remembered."""
-    from perflab.measure import worker
-
     if not refresh and (known := remembered()).ceilings:
         return known
-    (found,) = worker.stream(_measure, refresh, isolate=isolate, stop=stop)
+    return improved(described(), isolate, stop)
+
+
+def improved(known: Machine, isolate: bool = True, stop: threading.Event | None = None) -> Machine:
+    """Measure the machine, and remember the better of each new ceiling and the `known` one."""
+    from perflab.measure import worker
+
+    (found,) = worker.stream(_measure, known, isolate=isolate, stop=stop)
     _measured[_record(described())] = found
     return found
 
@@ -154,14 +159,16 @@ def _record(description: Machine) -> Path:
     return cache_directory() / f"machine-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
 
 
-def _measure(refresh: bool) -> Iterator[Machine]:
+def _measure(known: Machine) -> Iterator[Machine]:
     from perflab.measure import probes
 
-    if not refresh and (known := remembered()).ceilings:  # the task before this one may have done it
-        yield known
-        return
     clock_hz, ceilings, busy = probes.measure()
-    found, file = replace(described(), clock_hz=clock_hz, ceilings=ceilings, busy=busy), _record(described())
+    for new, old in zip(ceilings, known.ceilings, strict=False):
+        if new["working_sets"] == old["working_sets"]:
+            new.update({name: np.maximum(new[name], old[name]).tolist() for name in new})
+    busy = busy and (known.busy or not known.ceilings)
+    found = replace(described(), clock_hz=max(clock_hz, known.clock_hz), ceilings=ceilings, busy=busy)
+    file = _record(described())
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:

@@ -26,6 +26,7 @@ from perflab.runner.selection import is_installed
 if TYPE_CHECKING:
     from perflab.results import Results
 
+OUTDATED = 0.92  # a slowdown below this shows that the ceilings were measured at a bad moment
 _running = threading.Event()
 
 
@@ -79,6 +80,7 @@ def run(
         with closing(reporter):
             for group in groups:
                 session.measure(group)
+            session.finish()
     except (worker.Stopped, KeyboardInterrupt):
         stopped = True
     finally:
@@ -112,6 +114,7 @@ class _Session:
         self.settings, self.reporter, self.isolate, self.timeout, self.stop = settings, reporter, isolate, timeout, stop
         self.machine = limits.remembered()
         self.rows: list[Row] = []
+        self.measured: list[tuple[Group, list[list[Row]]]] = []
         self.versions: dict[str, str] = {}
         self.blas = ""
         self.slow: dict[tuple[Any, ...], tuple[int, Row]] = {}  # each kernel's latest slow row, and that row's work
@@ -131,19 +134,28 @@ class _Session:
             if row.status == "timeout" or row.seconds > foresight.TELLING_SECONDS:
                 self.slow[_series(group, kernel)] = (foresight.work(group.cases[0]), row)
         self.set_limits(group, by_kernel)
+        self.measured.append((group, by_kernel))
         rows = [row for layer in zip(*by_kernel, strict=True) for row in layer]
         self.rows += rows
         self.reporter.deliver(rows)
-        if not self.machine.ceilings and len(self.rows) == len(rows):  # so that the very first point does not wait
+        if not self.machine.ceilings and len(self.measured) == 1:  # only now, so that the first point does not wait
             self.measure_machine()
-            self.set_limits(group, by_kernel)
+
+    def finish(self) -> None:
+        if any(row.slowdown < OUTDATED for row in self.rows):
+            self.measure_machine()
 
     def measure_machine(self) -> None:
-        self.reporter.say("measuring this machine's limits, once")
+        self.reporter.say("measuring this machine's limits")
         try:
-            self.machine = limits.machine(isolate=self.isolate, stop=self.stop)
+            if self.machine.ceilings:
+                self.machine = limits.improved(self.machine, self.isolate, self.stop)
+            else:
+                self.machine = limits.machine(isolate=self.isolate, stop=self.stop)
         except (MemoryError, worker.Died) as error:
-            warnings.warn(f"these rows have no limits, since measuring the machine failed: {error}", stacklevel=4)
+            warnings.warn(f"measuring the machine's limits failed: {error}", stacklevel=4)
+        for group, by_kernel in self.measured:
+            self.set_limits(group, by_kernel)
 
     def attempt(self, group: Group, kernels: list[Kernel], rows: list[list[Row]]) -> contest.Finished | None:
         """The finished rows; or None, with the rows of whatever was to blame marked as failed."""

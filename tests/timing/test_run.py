@@ -295,6 +295,16 @@ def test_a_case_too_large_for_a_memory_cap_is_refused():
         me.rlimit(psutil.RLIMIT_AS, before)
 
 
+def test_ceilings_from_a_bad_moment_are_measured_again(monkeypatch):
+    real = perflab.machine()
+    slower = {**real.ceilings[0], "copy": [rate / 100 for rate in real.ceilings[0]["copy"]]}
+    monkeypatch.setattr(limits, "remembered", lambda: replace(real, ceilings=[slower, *real.ceilings[1:]]))
+    monkeypatch.setattr(limits, "improved", lambda *_: real)
+    results = run(right)
+    assert results.context["machine"] == real.to_dict()
+    assert results.rows[0].limit_seconds == pytest.approx(800 / real.bandwidth(800, 1, 1))
+
+
 def test_a_core_that_is_slower_than_its_best_makes_a_point_noisy(monkeypatch):
     real = perflab.machine()
     faster = {**real.ceilings[0], "copy": [100 * rate for rate in real.ceilings[0]["copy"]]}
