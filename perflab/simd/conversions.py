@@ -46,7 +46,7 @@ def bitcast(typing: Any, value: Type, dtype: Type) -> Typed:
     """The same bits read as `dtype`. A vector's number of lanes changes to fit; a pointer keeps its address."""
     new = lane_type(dtype)
     if isinstance(value, types.CPointer):
-        result = types.CPointer(new)
+        result: Type = types.CPointer(new)
     else:
         count, spare = divmod(getattr(value, "lanes", 1) * lane_type(value).bitwidth, new.bitwidth)
         if spare or (count > 1 and not isinstance(value, Vector)):

@@ -62,7 +62,7 @@ def _with_lean_ranges(function: Function) -> Function:
 @global_compiler_lock
 def _translate(function: Function, arguments: tuple[Type, ...], attribute: str) -> Any:
     function = _with_lean_ranges(function)
-    flags = compiler.Flags()
+    flags: Any = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model, flags.forceinline = "numpy", attribute == "alwaysinline"
     context = cpu_target.target_context

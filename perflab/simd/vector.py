@@ -13,10 +13,14 @@ from numba.extending import intrinsic, models, overload, register_model
 from perflab.simd.target import REGISTER_BYTES
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-Type = types.Type
+Type = Any  # a Numba type; which attributes it has depends on its kind
 # What a primitive returns when Numba asks about a call: its signature, and how to emit it.
 Typed = tuple[Any, Callable[..., Any]]
-primitive = intrinsic(prefer_literal=True)
+
+
+def primitive(definition: Callable[..., Typed]) -> Any:
+    """Kernels call the result with values; `definition` gets a typing context and those values' types."""
+    return intrinsic(prefer_literal=True)(definition)
 
 
 class Vector(types.Type):
@@ -112,6 +116,6 @@ def lanes(of: Any, registers: int = 1) -> int:
 
 @overload(lanes, prefer_literal=True)
 def _lanes(of, registers=1):  # type: ignore[no-untyped-def]  # Numba compares annotations with the lambda's
-    many = constant(registers, "registers") if isinstance(registers, Type) and registers != types.Omitted(1) else 1
+    many = constant(registers, "registers") if isinstance(registers, types.Type) and registers != types.Omitted(1) else 1
     count = many * REGISTER_BYTES * 8 // lane_type(of).bitwidth
     return lambda of, registers=1: count

@@ -68,9 +68,8 @@ def _prepare_tuned(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
     fold = max(1, min(FOLDED_WIDTH // channels, positions // 16)) if pixel_step == channels > 1 else 1
     share_sets = pixel_step * fold * x.itemsize % 1024 == 0  # such rows compete for a few sets of L1
     rows_at_once = FEW_ROWS if share_sets or x.nbytes > NEAR_BYTES else MANY_ROWS
-    one, run = np.float32(1), FLOAT_RUN * (tuned.STRIP if pixel_step == 1 else fold * rows_at_once)
-    if case.dtype in QUANTISED:
-        one, run = np.int32(1), INTEGER_RUN
+    float_run = FLOAT_RUN * (tuned.STRIP if pixel_step == 1 else fold * rows_at_once)
+    one, run = (np.int32(1), INTEGER_RUN) if case.dtype in QUANTISED else (np.float32(1), float_run)
     offset, how = _arithmetic(case)
     walk = tuned.Walk(positions, channels, pixel_step, channel_step, fold, rows_at_once, run, float(offset), one)
     team = team_for(case, x.nbytes, THREAD_BYTES)

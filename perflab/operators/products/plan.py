@@ -87,7 +87,7 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
 
     is_f32 = out.dtype == np.float32
     return Product(
-        *(m, n, k, a, b, *out_steps, rows, columns, depth, split_rows, is_swapped),
+        *(m, n, k, a, b, out_steps[0], out_steps[1], rows, columns, depth, split_rows, is_swapped),
         is_thin=is_float and m <= THIN and not is_packed,
         is_packed=is_packed,
         a_in_place=is_f32 and (a.depth_step == 1 or n <= COLUMNS or m * k <= L1_WORDS),
