@@ -10,7 +10,7 @@ import numpy as np
 from perflab.model import DTYPES, QUANTISED, Case, Parameter, whole_numbers
 
 FLOATS = ("f32", "f16")
-_F32 = np.finfo(np.float32)
+LEAST_NORMAL, LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
 def numbers(name: str, value: Any, count: int, form: str) -> tuple[float, ...]:
@@ -47,7 +47,7 @@ def pair(name: str, default: int | None, least: int, **options: Any) -> Paramete
 def factor(name: str, default: float, help: str) -> Parameter:
     def parse(value: Any) -> float:
         (found,) = numbers(name, value, 1, "a number")
-        if found and not float(_F32.tiny) <= abs(found) <= float(_F32.max):
+        if found and not LEAST_NORMAL <= abs(found) <= LARGEST:
             raise ValueError(f"{name} must be 0 or a normal float32 number, not {value!r}")
         return found
 
@@ -57,7 +57,7 @@ def factor(name: str, default: float, help: str) -> Parameter:
 def quantisation(name: str, qu8: tuple[float, int], qs8: tuple[float, int]) -> Parameter:
     def parse(value: Any) -> tuple[float, int]:
         scale, zero_point = numbers(name, value, 2, "(scale, zero_point)")
-        if not float(_F32.tiny) <= scale <= float(_F32.max):
+        if not LEAST_NORMAL <= scale <= LARGEST:
             raise ValueError(f"the scale of {name} must be a positive normal float32 number, not {scale}")
         return scale, whole_numbers(f"the zero point of {name}", zero_point)[0]
 

@@ -90,7 +90,7 @@ def overload_for(dispatcher: Any, args: Sequence[Any]) -> Any:
 
 
 def target_machine(compiled: Any) -> Any:
-    options = {"opt": config.OPT}  # type: ignore[attr-defined]
+    options = {"opt": config.OPT}
     compiled.library.codegen._customize_tm_options(options)
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(**options)
 
