@@ -1,6 +1,6 @@
 """Vectors as Numba values. Each primitive means the same on every CPU; only its speed differs."""
 
-from perflab.simd.across import dot, keep_first, permute, sum_fours, sum_lanes
+from perflab.simd.across import dot, keep_first, permute, sum_each, sum_fours, sum_lanes, transpose
 from perflab.simd.conversions import bitcast, convert, from_half, round_to_int, to_half
 from perflab.simd.inlining import inline
 from perflab.simd.lanewise import fma, maximum, minimum, where
@@ -15,7 +15,6 @@ from perflab.simd.memory import (
     store,
     store_first,
     stream,
-    transpose,
 )
 from perflab.simd.target import DOT_TYPES, FEATURES, REGISTER_BYTES, REGISTERS
 from perflab.simd.threads import share, spread, team
@@ -52,6 +51,7 @@ __all__ = [
     "store",
     "store_first",
     "stream",
+    "sum_each",
     "sum_fours",
     "sum_lanes",
     "team",

@@ -146,3 +146,47 @@ def sum_fours(typing: Any, values: Vector) -> Typed:
         return x
 
     return result(values), generate
+
+
+def _side(square: Type) -> int:
+    if not isinstance(square, types.CPointer) or not isinstance(square.dtype, Vector):
+        raise TypingError(f"expected a pointer to as many vectors as each has lanes, not {square}")
+    return square.dtype.lanes
+
+
+def _zipped(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[list[ir.Value]]:
+    """Interleave each row with the one half way down. log2(n) such steps swap the bits of row and column."""
+    size, half = rows[0].type.count, len(rows) // 2
+    orders = [[start + lane // 2 + lane % 2 * size for lane in range(size)] for start in (0, size // 2)]
+    return [[shuffle(builder, rows[row], order, rows[row + half]) for order in orders] for row in range(half)]
+
+
+@primitive
+def transpose(typing: Any, square: Type) -> Typed:
+    """Transpose in place the n vectors of n lanes that `square`, from `local`, points to."""
+    size = _side(square)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
+        places = [builder.gep(args[0], [I32(row)]) for row in range(size)]
+        rows = [builder.load(place) for place in places]
+        for _ in range(size.bit_length() - 1):
+            rows = [row for pair in _zipped(builder, rows) for row in pair]
+        for row, place in zip(rows, places, strict=True):
+            builder.store(row, place)
+
+    return types.none(square), generate
+
+
+@primitive
+def sum_each(typing: Any, square: Type) -> Typed:
+    """Lane i is `sum_lanes(square[i])`, for n vectors of n lanes, at a fraction of the cost."""
+    size = _side(square)
+
+    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
+        rows = [builder.load(builder.gep(args[0], [I32(row)])) for row in range(size)]
+        add = builder.fadd if is_float(rows[0]) else builder.add
+        while len(rows) > 1:
+            rows = [add(*pair) for pair in _zipped(builder, rows)]
+        return rows[0]
+
+    return square.dtype(square), generate

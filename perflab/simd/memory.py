@@ -23,7 +23,6 @@ from perflab.simd.vector import (
     constant,
     first_lanes,
     primitive,
-    shuffle,
     suffix,
     vector_of,
 )
@@ -234,22 +233,3 @@ def prefetch(typing: Any, base: Type, index: Type) -> Typed:
         )
 
     return types.none(base, _index_type(base, index)), generate
-
-
-@primitive
-def transpose(typing: Any, square: Type) -> Typed:
-    """Transpose in place the n vectors of n lanes that `square`, from `local`, points to."""
-    if not isinstance(square, types.CPointer) or not isinstance(square.dtype, Vector):
-        raise TypingError(f"`transpose` needs a pointer to vectors, not {square}")
-    size, half = square.dtype.lanes, square.dtype.lanes // 2
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
-        places = [builder.gep(args[0], [I64(row)]) for row in range(size)]
-        rows = [builder.load(place) for place in places]
-        zips = [[start + lane // 2 + lane % 2 * size for lane in range(size)] for start in (0, half)]
-        for _ in range(size.bit_length() - 1):  # log2(n) perfect shuffles swap the bits of row and column
-            rows = [shuffle(builder, rows[row], order, rows[row + half]) for row in range(half) for order in zips]
-        for row, place in zip(rows, places, strict=True):
-            builder.store(row, place)
-
-    return types.none(square), generate

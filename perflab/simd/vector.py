@@ -116,6 +116,6 @@ def lanes(of: Any, registers: int = 1) -> int:
 
 @overload(lanes, prefer_literal=True)
 def _lanes(of, registers=1):  # type: ignore[no-untyped-def]  # Numba compares annotations with the lambda's
-    many = constant(registers, "registers") if isinstance(registers, types.Type) and registers != types.Omitted(1) else 1
+    many = 1 if registers in (1, types.Omitted(1)) else constant(registers, "registers")
     count = many * REGISTER_BYTES * 8 // lane_type(of).bitwidth
     return lambda of, registers=1: count

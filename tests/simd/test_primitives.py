@@ -173,20 +173,22 @@ def test_permute_and_sum_lanes(dtype, index):
     assert_array_equal(out, x[order % width])
 
 
-def transposing(x):
+def transposing(x, sums):
     square = simd.local(simd.load(x, 0, LANES), LANES)
     for row in range(LANES):
         square[row] = simd.load(x, (row, 0), LANES)
+    simd.store(sums, 0, simd.sum_each(square))
     simd.transpose(square)
     for row in range(LANES):
         simd.store(x, (row, 0), square[row])
 
 
-def test_transpose():
-    x = RNG.random((LANES, LANES), np.float32)
-    expected = x.T.copy()
-    specialise(transposing, x)()
-    assert_array_equal(x, expected)
+def test_transpose_and_sum_each():
+    x, sums = RNG.integers(999, size=(LANES, LANES)).astype(np.float32), np.empty(LANES, np.float32)
+    before = x.copy()
+    specialise(transposing, x, sums)()
+    assert_array_equal(x, before.T)
+    assert_array_equal(sums, before.sum(axis=1))
 
 
 def dotting(sums, a, b):

@@ -14,7 +14,7 @@ from perflab.simd.compiled import specialise
 THREAD_BYTES = 512 << 10
 FOLDED_WIDTH = 512  # elements: wide enough that the ragged end of a row matters little
 NEAR_BYTES = 1 << 20  # an input that may stay in L2, where the order of reading matters little
-MANY_ROWS = 64  # at once; so many 8-bit values fit 16 bits
+MANY_ROWS = {"f": 64, "u": 128, "i": 128}  # at once: floats drift little, and 8-bit sums fit 16 bits
 FEW_ROWS = 7  # streams that a prefetcher follows well; with the sums, they fit the 8 ways of one set of L1
 FLOAT_RUN = 32  # additions to one float32 sum, so that it drifts little
 INTEGER_RUN = 1 << 22  # 8-bit values whose sum, and that of their zero points, fit 32 bits
@@ -67,7 +67,7 @@ def _prepare_tuned(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
         pixel_step = channels
     fold = max(1, min(FOLDED_WIDTH // channels, positions // 16)) if pixel_step == channels > 1 else 1
     share_sets = pixel_step * fold * x.itemsize % 1024 == 0  # such rows compete for a few sets of L1
-    rows_at_once = FEW_ROWS if share_sets or x.nbytes > NEAR_BYTES else MANY_ROWS
+    rows_at_once = FEW_ROWS if share_sets or x.nbytes > NEAR_BYTES else MANY_ROWS[x.dtype.kind]
     float_run = FLOAT_RUN * (tuned.STRIP if pixel_step == 1 else fold * rows_at_once)
     one, run = (np.int32(1), INTEGER_RUN) if case.dtype in QUANTISED else (np.float32(1), float_run)
     offset, how = _arithmetic(case)

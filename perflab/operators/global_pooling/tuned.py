@@ -19,9 +19,9 @@ from perflab.simd import (
     spread,
     store,
     store_first,
+    sum_each,
     sum_fours,
     sum_lanes,
-    transpose,
 )
 from perflab.simd.inlining import by_type, inline
 from perflab.simd.threads import Team
@@ -155,7 +155,7 @@ def sum_plane(x: Any, positions: int, one: Any) -> Any:
 
 @inline
 def sum_short_planes(x: Any, width: int, walk: Walk, sums: Any) -> None:
-    """Adding across a vector's lanes is slow, so turn a square of vectors and add those."""
+    """Adding across a vector's lanes is slow, so it is done for a square of them at once."""
     zero = splat(convert(0, sums), LANES)
     square = local(zero, LANES)
     for first in range(0, width, LANES):
@@ -166,11 +166,7 @@ def sum_short_planes(x: Any, width: int, walk: Walk, sums: Any) -> None:
         else:
             for c in range(min(LANES, width - first)):
                 square[c] = sum_plane(pointer(x, (first + c) * walk.channel_step), walk.positions, walk.one)
-        transpose(square)
-        total = square[0]
-        for c in range(1, LANES):
-            total += square[c]
-        store(sums, first, total)
+        store(sums, first, sum_each(square))
 
 
 @inline
