@@ -41,14 +41,14 @@ def tuned(name, threads=None):
 def read(x, sink):
     total = simd.splat(np.float32(0), LANES)
     for i in range(0, x.size // 4 - LANES + 1, LANES):
-        total += simd.bitcast(simd.load(x, 4 * i, 4 * LANES), np.float32)
+        total += simd.bitcast(simd.load(x, 4 * i, simd.lanes(x, 4)), np.float32)
     simd.store(sink, 0, total)
 
 
 def convert(x, sink):
     total = simd.splat(np.float32(0), LANES)
     for i in range(0, x.size // 2 - LANES + 1, LANES):
-        total = simd.fma(simd.from_half(simd.bitcast(simd.load(x, 2 * i, 2 * LANES), np.uint16)), sink[0], total)
+        total = simd.fma(simd.from_half(simd.bitcast(simd.load(x, 2 * i, simd.lanes(x, 2)), np.uint16)), sink[0], total)
     simd.store(sink, LANES, total)
 
 

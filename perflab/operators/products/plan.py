@@ -10,11 +10,13 @@ from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES, ROWS
 
 # Block sizes, in words.
 MOST_DEPTH = 1024  # six rows of A this long fit L1, and an 8-bit sum this long fits 29 bits
-B_WORDS = 64 << 10  # a packed block of B, 256 KiB, stays in L2 while every row of A passes it
+# A packed block of B stays in L2 while every row of A passes it: 256 KiB, or twice that with AVX-512's larger caches.
+B_WORDS = (128 if LANES == 16 else 64) << 10
 MOST_COLUMNS = 1024
 PARTIAL_SUMS = 256 << 10  # kept between blocks of k; B is packed again for each such block of rows
 TURNED_ROWS = 48  # of a transposed A, packed at once: whole vectors and whole tiles
 L1_WORDS = 4 << 10  # an operand this small stays in L1 wherever it lies, so packing gains nothing
+L2_WORDS = 256 << 10  # nor does it for one this small, if only a few tiles read each panel
 THIN = 4  # rows up to which a float product streams B once, without tiles
 
 A_PITCH = MOST_DEPTH + LANES  # not a power of two, or the rows would compete for the same sets of L1
@@ -94,6 +96,6 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
         b_in_place=is_f32
         and b.depth_step != 1
         and not is_packed
-        and n * k <= (4 * B_WORDS if m <= 3 * ROWS else L1_WORDS),
+        and n * k <= (L2_WORDS if m <= 3 * ROWS else L1_WORDS),
         out_in_place=is_f32 and factors.result == Blend(np.float32(1), np.float32(0)) and k <= depth and not is_swapped,
     )
