@@ -83,7 +83,7 @@ class Cost:
     ops: int = 0
     items: int = 0
     working_set_bytes: int = 0  # defaults to the bytes moved; larger where arrays have gaps
-    arithmetic: str | None = "f32"  # the peak rate that bounds `ops`: "f32", "int8" or None
+    arithmetic: str | None = "f32"  # the peak rate that bounds `ops`: "f32", "int8", "f16" (conversions) or None
 
     def __post_init__(self) -> None:
         if not self.working_set_bytes:

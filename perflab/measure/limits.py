@@ -22,7 +22,7 @@ from perflab.measure import processor
 from perflab.measure.row import TIMED, Row
 from perflab.model import Cost
 
-METHOD = 2  # raise it when the probes change, to forget what they measured
+METHOD = 3  # raise it when the probes change, to forget what they measured
 BUSY_RECORD_SECONDS = 600  # how long to trust ceilings that were measured beside other work
 
 
@@ -37,7 +37,7 @@ class Machine:
     caches: dict[str, int] = field(default_factory=dict)
     clock_hz: float = 0.0
     # For one thread, then all: `threads`; `read`, `write` and `copy` in bytes a second at each of `working_sets`;
-    # `f32` and `int8` in operations a second. Empty if a run was stopped before they were measured.
+    # `f32`, `int8` and `f16` in operations a second. Empty if a run was stopped before they were measured.
     ceilings: list[dict[str, Any]] = field(default_factory=list)
     busy: bool = False  # other work was running, so the ceilings may be low
 
@@ -49,8 +49,8 @@ class Machine:
         return Machine(**{each.name: record[each.name] for each in fields(Machine) if each.name in record})
 
     def peak(self, arithmetic: str | None = "f32", threads: int = 1) -> float:
-        """Operations a second, in "f32" or "int8"."""
-        if not self.ceilings or arithmetic is None:
+        """Operations a second, in "f32" or "int8"; in "f16", values widened to f32 and summed."""
+        if not self.ceilings or arithmetic is None or arithmetic not in self.ceilings[0]:
             return nan
         one, everyone = self.ceilings[0][arithmetic], self.ceilings[-1][arithmetic]
         return max(one, min(one * threads, everyone))
@@ -100,7 +100,8 @@ class Machine:
             threads = ceiling["threads"]
             lines += [
                 f"\n{threads} {'thread' if threads == 1 else 'threads'}: "
-                f"{ceiling['f32'] / 1e9:,.0f} GFLOP/s in f32, {ceiling['int8'] / 1e9:,.0f} GOP/s in int8",
+                f"{ceiling['f32'] / 1e9:,.0f} GFLOP/s in f32, {ceiling['int8'] / 1e9:,.0f} GOP/s in int8, "
+                f"{self.peak('f16', threads) / 1e9:,.0f} G f16 values/s converted",
                 f"  {'GB/s':<16}{'read':>7}{'write':>7}{'copy':>7}",
             ]
             sizes = {f"{name} {size >> 10:,} KiB": size / 2 for name, size in self.caches.items()}

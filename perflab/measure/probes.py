@@ -92,6 +92,25 @@ def _multiply(team: Any, integers: bool, steps: int, data: Any) -> None:
     simd.spread(_multiply_part, team, (integers, steps, data))
 
 
+@simd.inline
+def _convert_part(steps: int, halves: Any, part: int, parts: int) -> None:
+    zero = simd.splat(np.float32(0), LANES)
+    sums = simd.local(zero, CHAINS)
+    for chain in range(CHAINS):
+        sums[chain] = zero
+    for step in range(steps):
+        row = simd.pointer(halves, (step & 3) * CHAINS * LANES)
+        for chain in range(CHAINS):
+            sums[chain] += simd.from_half(simd.load(row, chain * LANES, LANES))
+    for chain in range(CHAINS):
+        zero += sums[chain]
+    halves[-1] = simd.to_half(simd.sum_lanes(zero))
+
+
+def _convert(team: Any, steps: int, halves: Any) -> None:
+    simd.spread(_convert_part, team, (steps, halves))
+
+
 def _count_cycles(steps: int, data: Any) -> None:
     """Each step is two instructions that wait for each other and take one cycle on any CPU."""
     x, a, b = data[0], data[1], data[2]
@@ -133,6 +152,9 @@ def _multiplier(arithmetic: str, threads: int) -> tuple[int, Stopwatch]:
     steps = 10_000 if threads == 1 else 40_000  # starting a team takes microseconds
     data = aligned(PAGE).view(np.int32)
     data[:] = 0
+    if arithmetic == "f16":  # values widened to f32 and summed
+        call = specialise(_convert, simd.team(threads), steps // 4, data.view(np.uint16))
+        return LANES * CHAINS * (steps // 4) * threads, Stopwatch(call)
     operations = 2 * (DOT_LANES if arithmetic == "int8" else LANES) * CHAINS * steps * threads
     return operations, Stopwatch(specialise(_multiply, simd.team(threads), arithmetic == "int8", steps, data))
 
@@ -153,7 +175,7 @@ def _ceiling(threads: int, data: np.ndarray) -> dict[str, Any]:
     """The best rate seen for each resource. The sweeps spread each one's samples out, so no disturbance hits all."""
     sizes, last_cache = working_sets(threads), max(processor.caches().values())
     rates = {name: np.zeros(len(sizes)) for name in KINDS}
-    multipliers = {arithmetic: _multiplier(arithmetic, threads) for arithmetic in ("f32", "int8")}
+    multipliers = {arithmetic: _multiplier(arithmetic, threads) for arithmetic in ("f32", "int8", "f16")}
     peaks = dict.fromkeys(multipliers, 0.0)
     for sweep in range(SWEEPS):
         for index, size in enumerate(sizes):

@@ -116,7 +116,7 @@ def test_machine_is_measured_remembered_and_plain_data():
     found = perflab.machine()
     assert found == perflab.machine() == limits.Machine.from_dict(json.loads(json.dumps(found.to_dict())))
     assert found.ceilings[0]["working_sets"][-1] > max(found.caches.values())
-    assert min(found.peak("int8"), found.bandwidth(1e9, 1, 1), found.clock_hz) > 0
+    assert min(found.peak("int8"), found.peak("f16"), found.bandwidth(1e9, 1, 1), found.clock_hz) > 0
     assert found.cpu in repr(found)
 
 

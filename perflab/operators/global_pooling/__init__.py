@@ -48,7 +48,8 @@ def _cost(case: Case) -> Cost:
     size, items = DTYPES[case.dtype].itemsize, math.prod(case.shape)
     pitches = (case.params.get(name, channels) for name in ("input_stride", "output_stride"))
     spanned = batch * (height * width * next(pitches) + next(pitches)) * size
-    return Cost(items * size, batch * channels * size, items, items, spanned, arithmetic=None)
+    arithmetic = "f16" if case.dtype == "f16" else None  # converting is slower than reading from L2
+    return Cost(items * size, batch * channels * size, items, items, spanned, arithmetic)
 
 
 def _validate(case: Case) -> None:
