@@ -183,7 +183,7 @@ class _Contest:
     def turn(self, entrant: Entrant) -> list[float] | None:
         if self.cases[0].threads > 1:
             libraries.wait_for_idle_pools()
-        with self.on_behalf_of(entrant):
+        with self.on_behalf_of(entrant), libraries.kept_apart(self.cases[0].threads):
             return entrant.sample()
         return None
 

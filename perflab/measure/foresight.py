@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from perflab.measure.checks import problem
+from perflab.measure.libraries import kept_apart
 from perflab.model import Case, Kernel
 
 HARMLESS_WORK = 2e6  # for each second allowed: even a loop in Python is done in time
@@ -40,7 +41,7 @@ def expected_seconds(kernel: Kernel, cases: Sequence[Case], longest: float) -> f
     with suppress(Exception):  # the real case will show what the trouble is
         for small in _smaller(max(cases, key=work)):
             call = kernel.prepare(small, *problem(small))
-            seconds = min(_seconds(call) for _ in range(3))
+            seconds = min(_seconds(call, small.threads) for _ in range(3))
             estimate = seconds * _total_work(cases) / work(small)
             if estimate < longest / MARGIN:
                 return 0.0
@@ -50,10 +51,11 @@ def expected_seconds(kernel: Kernel, cases: Sequence[Case], longest: float) -> f
     return 0.0
 
 
-def _seconds(call: Callable[[], Any]) -> float:
-    started = perf_counter()
-    call()
-    return perf_counter() - started
+def _seconds(call: Callable[[], Any], threads: int) -> float:
+    with kept_apart(threads):
+        started = perf_counter()
+        call()
+        return perf_counter() - started
 
 
 def _smaller(case: Case) -> list[Case]:

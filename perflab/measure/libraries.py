@@ -1,5 +1,6 @@
 """Other libraries in this process: their thread pools, their versions and their BLAS."""
 
+import os
 import platform
 import sys
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 from time import monotonic, process_time, sleep, thread_time
 
 import numba
+import psutil
 from threadpoolctl import ThreadpoolController
 
 LONGEST_SPIN_SECONDS = 0.25
@@ -33,6 +35,29 @@ def thread_count(threads: int) -> Iterator[None]:
             yield
         finally:
             numba.set_num_threads(before)
+
+
+@contextmanager
+def kept_apart(threads: int) -> Iterator[None]:
+    """Keep the other threads off this one's core.
+
+    Linux may wake a pool's thread on its caller's core, above all in a virtual machine. Each then spins in wait for
+    the other, and a call of microseconds takes milliseconds.
+    """
+    if sys.platform != "linux" or threads == 1 or len(allowed := os.sched_getaffinity(0)) == 1:
+        yield
+        return
+    mine, before = {psutil.Process().cpu_num()} & allowed or {min(allowed)}, {}
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with suppress(OSError):  # it has just ended
+            before[thread] = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, mine if thread == threading.get_native_id() else allowed - mine)
+    try:
+        yield
+    finally:
+        for thread in map(int, os.listdir("/proc/self/task")):
+            with suppress(OSError):
+                os.sched_setaffinity(thread, before.get(thread, allowed))
 
 
 def wait_for_idle_pools() -> None:

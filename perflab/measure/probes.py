@@ -204,7 +204,9 @@ def measure() -> tuple[float, list[dict[str, Any]], bool]:
         data = _ones(max(working_sets(everyone)[-1], working_sets(1)[-1]))
         for threads in sorted({1, everyone}):
             started, used = perf_counter(), thread_time()
-            ceilings.append(_ceiling(threads, data))
+            mover(threads, READ, data[:PAGE], 1)(1)  # the pool's threads must exist to be moved
+            with libraries.kept_apart(threads):
+                ceilings.append(_ceiling(threads, data))
             busy |= thread_time() - used < 0.8 * (perf_counter() - started)
             clock_hz = max(clock_hz, _best_rate(2 * steps, counter, 100))
     return clock_hz, ceilings, busy

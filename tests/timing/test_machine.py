@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import numba
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from numba.core.runtime import _nrt_python, rtsys
 
 import perflab
-from perflab.measure import limits, probes, processor
+from perflab.measure import libraries, limits, probes, processor
 from perflab.measure.buffers import aligned, place
 from perflab.measure.row import Row
 from perflab.measure.stopwatch import Stopwatch
@@ -125,6 +126,17 @@ def test_a_lesser_target_does_not_inherit_the_hosts_ceilings():
     code = "from perflab.measure import limits; m = limits.remembered(); print(m.target, len(m.ceilings))"
     target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | target, text=True) == "generic 0\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux" or processor.cores() == 1, reason="needs Linux's affinity and two cores")
+def test_other_threads_are_kept_off_this_core_and_then_set_free():
+    done, allowed = threading.Event(), os.sched_getaffinity(0)
+    other = threading.Thread(target=done.wait, daemon=True)
+    other.start()
+    with libraries.kept_apart(2):
+        assert not os.sched_getaffinity(0) & os.sched_getaffinity(other.native_id)
+    assert os.sched_getaffinity(0) == os.sched_getaffinity(other.native_id) == allowed
+    done.set()
 
 
 def test_linux_caches_leave_out_instructions(tmp_path):
