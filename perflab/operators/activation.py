@@ -12,6 +12,7 @@ from perflab.operators.formats import is_half
 from perflab.operators.problems import blocks, random_array
 from perflab.operators.rungs import scalar_and_auto, team_for
 from perflab.simd import (
+    REGISTER_BYTES,
     address,
     bitcast,
     fence,
@@ -51,13 +52,23 @@ def loops(x: np.ndarray, out: np.ndarray, floor: Any) -> None:
 
 
 @inline
+def one_step(x: Any, out: Any, floor: Any, i: int, width: Constant) -> None:
+    store(out, i, rectify(load(x, i, width), floor))
+
+
+@inline
 def in_steps(x: Any, out: Any, floor: Any, start: int, stop: int, step: Constant) -> None:
-    """Whole steps, then what is left one register at a time, masked."""
-    whole = stop - (stop - start) % step
-    for i in range(start, whole, step):
-        store(out, i, rectify(load(x, i, step), floor))
-    for i in range(whole, stop, lanes(x)):
-        store_first(out, i, stop - i, rectify(load_first(x, i, stop - i, lanes(x)), floor))
+    """Whole steps, then single vectors. The last steps back and repeats some work, so it needs no mask."""
+    one = lanes(x)
+    if stop - start < one:
+        store_first(out, start, stop - start, rectify(load_first(x, start, stop - start, one), floor))
+        return
+    while start + step < stop:
+        one_step(x, out, floor, start, step)
+        start += step
+    for i in range(start, stop - one, one):
+        one_step(x, out, floor, i, one)
+    one_step(x, out, floor, stop - one, one)
 
 
 def one_vector(x: np.ndarray, out: np.ndarray, floor: Any) -> None:
@@ -73,8 +84,9 @@ def tuned_part(x: Any, out: Any, floor: Any, part: int, parts: int) -> None:
     step = lanes(x, 4)
     start, stop = share(x.size, step, part, parts)
     # A store that straddles two cache lines costs two, so first reach the start of a line.
-    aligned = min(stop, start + (-address(out, start) & 63) // x.itemsize)
-    in_steps(x, out, floor, start, aligned, lanes(x))
+    aligned = min(stop, start + (-address(out, start) & 63) * lanes(x) // REGISTER_BYTES)
+    if aligned > start:
+        in_steps(x, out, floor, start, aligned, lanes(x))
     if x.size * x.itemsize >= STREAM_BYTES and address(x, 0) != address(out, 0):
         # An ordinary store first reads the line that it overwrites: half as much traffic again.
         while aligned + step <= stop:

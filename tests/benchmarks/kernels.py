@@ -58,13 +58,15 @@ def bare_read(case, inputs, out):
 
 
 def copy(x, out, streams):
-    for i in range(0, x.size - LANES + 1, LANES):
+    for start in range(0, x.size, LANES):
+        i = min(start, x.size - LANES)
         value = simd.load(x, i, LANES) + 1  # or LLVM calls memcpy, which is the other yardstick
         if streams:
             simd.stream(out, i, value)
         else:
             simd.store(out, i, value)
-    simd.fence()
+    if streams:
+        simd.fence()
 
 
 def bare_copy(streams):

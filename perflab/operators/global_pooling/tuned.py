@@ -29,7 +29,7 @@ from perflab.simd.threads import Team
 LANES = lanes(np.float32)
 STRIP = 4 * LANES  # four independent sums keep the adders busy while each waits for its last result
 CHUNK = 4096  # channels at a time: their sums stay in L1
-PART_BYTES = CHUNK * 8 + (CHUNK + STRIP) * 4
+PART_BYTES = CHUNK * 8 + (CHUNK + 2 * STRIP) * 4
 
 
 class Walk(NamedTuple):
@@ -62,9 +62,10 @@ def short_zero(x: Any) -> Any:
 @inline
 def add_strip(x: Any, step: int, rows: int, count: int, one: Any) -> Any:
     """The sum of `rows` vectors that lie `step` apart."""
-    total = splat(short_zero(x), STRIP)
+    strip = lanes(short_zero(x), 4)
+    total = splat(short_zero(x), strip)
     for row in range(rows):
-        total = add_lanewise(total, load_first(x, row * step, count, STRIP), one)
+        total = add_lanewise(total, load_first(x, row * step, count, strip), one)
     return total
 
 
@@ -79,13 +80,14 @@ def add_rows(
 ) -> None:
     """Add `rows` rows to `sums`. Lanes past `width` are never used, so they need no mask while they are `readable`."""
     is_last, how, means = ending
-    for c in range(0, width, STRIP):
-        if c + STRIP <= readable:
-            total = convert(add_strip(pointer(x, c), step, rows, STRIP, walk.one), sums)
+    strip = lanes(short_zero(x), 4)
+    for c in range(0, width, strip):
+        if c + strip <= readable:
+            total = convert(add_strip(pointer(x, c), step, rows, strip, walk.one), sums)
         else:
             total = convert(add_strip(pointer(x, c), step, rows, width - c, walk.one), sums)
         if not is_first:
-            total += load(sums, c, STRIP)
+            total += load(sums, c, strip)
         if is_last:
             write_means(total, walk, how, pointer(means, c), width - c)
         else:
