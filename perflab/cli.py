@@ -126,7 +126,7 @@ def run(workload: str, out: Path | None, quiet: bool, **options: Any) -> None:
     WORKLOAD is a name from `perflab list`, or a .toml, .csv or .onnx file.
     """
     check_out(out, (".json", ".csv"), [workload])
-    from perflab.views.request import Request
+    from perflab.runner.request import Request
     from perflab.views.terminal import results_text
 
     request = Request(**options)
@@ -156,9 +156,9 @@ def report(workloads: tuple[str, ...], out: Path, baselines: tuple[Path, ...], q
     Each WORKLOAD is as for `run`, or a saved results file (.json), which is not measured again.
     """
     check_out(out, (".html", ".ipynb"), [*workloads, *baselines])
+    from perflab.runner.request import Request
     from perflab.views.report import Report
     from perflab.views.report_file import write_report
-    from perflab.views.request import Request
     from perflab.views.terminal import printable
 
     made = Report(workloads, baselines, Request(**options), progress=not quiet)

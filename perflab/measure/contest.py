@@ -14,15 +14,17 @@ from typing import Any
 import numpy as np
 from numba.core.event import install_timer
 
-from perflab.measure import foresight, libraries, probes
+from perflab.measure import libraries
 from perflab.measure.buffers import place
-from perflab.measure.checks import Checker, problem
+from perflab.measure.correctness.checks import Checker, problem
 from perflab.measure.errors import explain
-from perflab.measure.rounds import Entrant, compete
+from perflab.measure.hardware import probes
+from perflab.measure.isolation.task import doing
 from perflab.measure.row import TIMED, Row
-from perflab.measure.statistics import NOISY, interval
-from perflab.measure.stopwatch import Stopwatch
-from perflab.measure.task import doing
+from perflab.measure.timing import foresight
+from perflab.measure.timing.rounds import Entrant, compete
+from perflab.measure.timing.statistics import NOISY, interval
+from perflab.measure.timing.stopwatch import Stopwatch
 from perflab.model import Arrays, Call, Case, Kernel, Skip
 
 DISTURBED = 1.1  # a core that is slower than its best by this factor is being shared or throttled

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from perflab.measure.memory import free_bytes
+from perflab.measure.hardware.memory import free_bytes
 from perflab.measure.row import FAILED, TIMED, Row
 from perflab.model import choose
 from perflab.results.foreign import Foreign

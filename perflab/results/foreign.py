@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from perflab.measure.row import Row
-from perflab.measure.statistics import interval
+from perflab.measure.timing.statistics import interval
 from perflab.results.table import grouped
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}

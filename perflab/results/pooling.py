@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from perflab.measure.row import FAILED, Row
-from perflab.measure.statistics import NOISY, interval
+from perflab.measure.timing.statistics import NOISY, interval
 from perflab.results.collection import Results
 from perflab.results.table import grouped, is_timed
 

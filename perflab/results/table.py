@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from perflab.measure.row import FAILED, TIMED, Row
-from perflab.measure.statistics import interval
+from perflab.measure.timing.statistics import interval
 from perflab.results.words import case_text, given_name, params_text, shape_text
 
 Item = TypeVar("Item")

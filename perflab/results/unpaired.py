@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from perflab.measure.row import Row
-from perflab.measure.statistics import TIE
+from perflab.measure.timing.statistics import TIE
 from perflab.results.table import grouped
 
 CONFIDENCE = 0.95

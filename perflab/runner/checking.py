@@ -8,9 +8,9 @@ from time import perf_counter
 from typing import Any
 
 from perflab.cases.sweeps import values_of, whole_number
-from perflab.measure import worker
-from perflab.measure.conformance import Failure, Finished, death, examine
-from perflab.measure.trials import trials
+from perflab.measure.correctness.conformance import Failure, Finished, death, examine
+from perflab.measure.correctness.trials import trials
+from perflab.measure.isolation import worker
 from perflab.model import Kernel, Operator, parameter_names
 from perflab.operators import find
 from perflab.runner.selection import choose_kernels

@@ -10,7 +10,7 @@ from typing import Any
 from perflab.cases import Workload
 from perflab.cases.limits import MAX_CASES, refuse_above
 from perflab.cases.sweeps import CASE_FIELDS
-from perflab.measure import memory, processor
+from perflab.measure.hardware import memory, processor
 from perflab.measure.row import Row
 from perflab.model import Case, Kernel
 from perflab.runner.selection import choose_for_each

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from perflab.cases.sweeps import expand, values_of
-from perflab.measure.agreement import Agreement, observe
 from perflab.measure.buffers import place
+from perflab.measure.correctness.agreement import Agreement, observe
 from perflab.model import Arrays, Call, Case, Cost, Kernel, Operator, Skip, whole_numbers
+from perflab.runner.running import run
 
 if TYPE_CHECKING:
     from perflab.results import Results
@@ -40,8 +41,6 @@ def race(
     The reference defaults to the first function. `bytes(size)` counts the bytes that one call must read, or is a pair,
     read and written; `ops(size)` counts its arithmetic. `options` are those of `run`.
     """
-    from perflab.runner import run
-
     functions = [functions] if callable(functions) else functions
     labelled = list(functions.items()) if isinstance(functions, Mapping) else [("", each) for each in functions]
     if not labelled:

@@ -15,9 +15,12 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from perflab.cases import workload
-from perflab.measure import contest, foresight, limits, travel, worker
+from perflab.measure import contest
 from perflab.measure.errors import explain
+from perflab.measure.hardware import limits
+from perflab.measure.isolation import travel, worker
 from perflab.measure.row import Row
+from perflab.measure.timing import foresight
 from perflab.model import Kernel
 from perflab.runner.planning import Group, plan
 from perflab.runner.progress import Progress, Reporter

@@ -6,7 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
-from perflab.measure import travel
+from perflab.measure.isolation import travel
 from perflab.model import Kernel, Operator, Skip, choose
 
 

@@ -9,11 +9,11 @@ from html import escape
 
 import numpy as np
 
-from perflab.measure.checks import FIRST_CALL_ONLY
-from perflab.measure.conformance import Failure, Finished
-from perflab.measure.faults import TAIL, TRUNCATED, UNEXPLAINED, UNWRITTEN
-from perflab.measure.guards import ALIGNED
-from perflab.measure.trials import RANDOM, SPECIAL
+from perflab.measure.correctness.checks import FIRST_CALL_ONLY
+from perflab.measure.correctness.conformance import Failure, Finished
+from perflab.measure.correctness.faults import TAIL, TRUNCATED, UNEXPLAINED, UNWRITTEN
+from perflab.measure.correctness.guards import ALIGNED
+from perflab.measure.correctness.trials import RANDOM, SPECIAL
 from perflab.runner.picture import Picture
 
 TELLING = (FIRST_CALL_ONLY, "out-of-bounds read")  # one sighting settles it

@@ -16,8 +16,8 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
 from perflab.cases.sweeps import make_case
-from perflab.measure import worker
 from perflab.measure.hot_loop import Strided, profile_call, profile_kernel
+from perflab.measure.isolation import worker
 from perflab.model import Kernel, Operator
 from perflab.operators import find
 from perflab.runner.selection import choose_kernels

@@ -15,8 +15,8 @@ from perflab.measure.row import FAILED, Row
 from perflab.model import choose
 from perflab.results import Comparison, Results, load, words
 from perflab.results.table import grouped
+from perflab.runner.request import Request, listed
 from perflab.views import charts, display
-from perflab.views.request import Request, listed
 
 MOST_ROWS = 1000  # in one table
 CHART_WIDTH = 800

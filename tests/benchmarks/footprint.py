@@ -11,7 +11,7 @@ import numba
 import psutil
 
 import perflab
-from perflab.measure import worker
+from perflab.measure.isolation import worker
 
 
 def peak_megabytes(cases, kernels):

@@ -10,7 +10,7 @@ import numba
 import numpy as np
 
 import perflab
-from perflab.measure import worker
+from perflab.measure.isolation import worker
 from perflab.results.pooling import pooled
 
 SIZES = [4_000, 30_000, 120_000, 1_000_000]  # in L1, in L2, about filling L2, and in L3

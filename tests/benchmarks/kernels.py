@@ -9,7 +9,7 @@ import numpy as np
 import perflab
 from perflab import simd
 from perflab.cases import workload
-from perflab.measure import probes
+from perflab.measure.hardware import probes
 from perflab.operators import OPERATORS
 from perflab.results.words import duration
 from perflab.simd.compiled import specialise

@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 import perflab
-from perflab.measure.checks import Checker, problem
+from perflab.measure.correctness.checks import Checker, problem
 
 
 def report(what, action):

@@ -15,8 +15,9 @@ import numba
 import numpy as np
 
 import perflab
-from perflab.measure import processor, worker
-from perflab.measure.statistics import paired_ratio
+from perflab.measure.hardware import processor
+from perflab.measure.isolation import worker
+from perflab.measure.timing.statistics import paired_ratio
 
 TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 100
 POOLING = perflab.sweep("global_average_pool", dtype="f32", shape=(1, 7, 7, 1000))

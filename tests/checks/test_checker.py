@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import perflab
-from perflab.measure.checks import Checker, problem
+from perflab.measure.correctness.checks import Checker, problem
 from perflab.model import Call, Kernel, StandIn
 
 

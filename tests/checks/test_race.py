@@ -3,7 +3,7 @@ import pytest
 from numba import njit, typed
 
 import perflab
-from perflab.measure.agreement import Agreement
+from perflab.measure.correctness.agreement import Agreement
 
 
 def race(functions, setup, sizes=(100,), **options):

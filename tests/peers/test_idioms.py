@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from perflab.cases import sweep
-from perflab.measure.checks import Checker, problem
+from perflab.measure.correctness.checks import Checker, problem
 from perflab.model import Call, Skip
 from perflab.operators import OPERATORS
 from perflab.peers import idioms
@@ -180,7 +180,7 @@ def test_products_that_saturate_without_vnni_are_not_used():
     peer("gemm", "torch")
     code = """if True:
         from perflab.cases import sweep
-        from perflab.measure.checks import Checker, problem
+        from perflab.measure.correctness.checks import Checker, problem
         for case in sweep("gemm", ["qu8", "qs8"], "nn", (64, 64, 256), weights="packed"):
             (torch,) = (kernel for kernel in case.operator.kernels if kernel.name == "torch")
             inputs, out = problem(case)

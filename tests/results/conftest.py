@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from perflab.measure.row import Row
-from perflab.measure.statistics import interval
+from perflab.measure.timing.statistics import interval
 
 MACHINE = {"cpu": "Test CPU", "cores": 2, "clock_hz": 3e9, "caches": {"L1": 32768, "L2": 1 << 20}, "features": ["avx2"]}
 

@@ -12,10 +12,11 @@ import pytest
 from numba.core.runtime import _nrt_python, rtsys
 
 import perflab
-from perflab.measure import libraries, limits, probes, processor
+from perflab.measure import libraries
 from perflab.measure.buffers import aligned, place
+from perflab.measure.hardware import limits, probes, processor
 from perflab.measure.row import Row
-from perflab.measure.stopwatch import Stopwatch
+from perflab.measure.timing.stopwatch import Stopwatch
 from perflab.model import Call, Cost
 
 BLOCK = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
@@ -123,7 +124,7 @@ def test_machine_is_measured_remembered_and_plain_data():
 
 def test_a_lesser_target_does_not_inherit_the_hosts_ceilings():
     perflab.machine()
-    code = "from perflab.measure import limits; m = limits.remembered(); print(m.target, len(m.ceilings))"
+    code = "from perflab.measure.hardware import limits; m = limits.remembered(); print(m.target, len(m.ceilings))"
     target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | target, text=True) == "generic 0\n"
 

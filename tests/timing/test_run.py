@@ -19,9 +19,10 @@ import threadpoolctl
 
 import perflab
 from perflab.cases import Workload
-from perflab.measure import limits, memory, worker
+from perflab.measure.hardware import limits, memory
+from perflab.measure.isolation import worker
 from perflab.measure.row import Row
-from perflab.runner import Progress
+from perflab.runner.progress import Progress
 
 
 def cell(source, names=None):
@@ -152,7 +153,7 @@ def test_ctrl_c_ends_a_kernel_stuck_in_native_code():
 def test_no_worker_outlives_a_killed_parent(tmp_path):
     script = tmp_path / "unguarded.py"
     script.write_text(
-        "import ctypes\nfrom perflab.measure import worker\n"
+        "import ctypes\nfrom perflab.measure.isolation import worker\n"
         "def stuck():\n    yield 'stuck'\n    ctypes.PyDLL(None).sleep(100)  # keeps the GIL\n"
         "for event in worker.stream(stuck):\n    print(event, flush=True)\n"
     )

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from perflab.measure import rounds
-from perflab.measure.statistics import interval, paired_ratio
+from perflab.measure.timing import rounds
+from perflab.measure.timing.statistics import interval, paired_ratio
 
 
 def test_interval_is_the_sign_tests():

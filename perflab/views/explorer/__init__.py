@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from perflab.model import Operator, choose
-from perflab.runner import warm_up
+from perflab.runner.running import warm_up
 from perflab.views.explorer.catalogue import Catalogue
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import ipywidgets as ipw
 from perflab.cases import Workload
 from perflab.operators import OPERATORS
 from perflab.results import Results, words
-from perflab.runner import run
+from perflab.runner.running import run
 from perflab.views import display
 from perflab.views.explorer.catalogue import Catalogue
 from perflab.views.explorer.choices import Choices

@@ -6,11 +6,11 @@ from itertools import accumulate
 from time import monotonic
 
 from perflab.cases import Workload
-from perflab.measure import limits
+from perflab.measure.hardware import limits
 from perflab.measure.row import Row
 from perflab.results import Results
-from perflab.runner import Progress
 from perflab.runner.planning import plan
+from perflab.runner.progress import Progress
 from perflab.views.explorer.choices import Choices
 
 LEAST_PAUSE = 0.25  # seconds between drawings

@@ -7,8 +7,8 @@ from typing import Any
 import ipywidgets as ipw
 
 from perflab.model import choose
+from perflab.runner.request import listed
 from perflab.views.explorer.widgets import Chips, styled
-from perflab.views.request import listed
 
 
 def field(label: str, *controls: ipw.Widget, help: str = "") -> ipw.HBox:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from perflab.measure.checks import fill_with_small_integers, problem
-from perflab.measure.tolerance import is_array, terms
+from perflab.measure.correctness.checks import fill_with_small_integers, problem
+from perflab.measure.correctness.tolerance import is_array, terms
 from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape
 
 RANDOM, INTEGERS, SPECIAL, EXTREME = "random values", "small integers", "NaN and infinity", "extreme values"

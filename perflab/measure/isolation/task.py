@@ -89,7 +89,8 @@ def serve() -> None:
 
     import cloudpickle
 
-    from perflab.measure import errors, travel
+    from perflab.measure import errors
+    from perflab.measure.isolation import travel
 
     def reply(kind: str, value: Any = None) -> None:
         pickle.dump((kind, cloudpickle.dumps(value)), replies)

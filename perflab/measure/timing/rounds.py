@@ -6,7 +6,7 @@ from itertools import count, pairwise
 from math import ceil
 from statistics import fmean, median
 
-from perflab.measure.statistics import TIE, interval, paired_ratio
+from perflab.measure.timing.statistics import TIE, interval, paired_ratio
 
 BURST_SECONDS = 40e-6  # long beside the clock's cost, short beside the gaps between interrupts
 WARM_UP_BELOW_SECONDS = 0.02  # a longer turn hardly gains from what the previous one left in the caches

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from perflab.measure import processor
+from perflab.measure.hardware import processor
 from perflab.measure.row import TIMED, Row
 from perflab.model import Cost
 
@@ -125,7 +125,7 @@ def machine(refresh: bool = False, *, isolate: bool = True, stop: threading.Even
 
 def improved(known: Machine, isolate: bool = True, stop: threading.Event | None = None) -> Machine:
     """Measure the machine, and remember the better of each new ceiling and the `known` one."""
-    from perflab.measure import worker
+    from perflab.measure.isolation import worker
 
     (found,) = worker.stream(_measure, known, isolate=isolate, stop=stop)
     _measured[_record(described())] = found
@@ -161,7 +161,7 @@ def _record(description: Machine) -> Path:
 
 
 def _measure(known: Machine) -> Iterator[Machine]:
-    from perflab.measure import probes
+    from perflab.measure.hardware import probes
 
     clock_hz, ceilings, busy = probes.measure()
     for new, old in zip(ceilings, known.ceilings, strict=False):

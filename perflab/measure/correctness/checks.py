@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from perflab.measure.judge import Judge, Outcome, first_index
-from perflab.measure.tolerance import evaluate, is_array, is_float, terms
+from perflab.measure.correctness.judge import Judge, Outcome, first_index
+from perflab.measure.correctness.tolerance import evaluate, is_array, is_float, terms
 from perflab.model import DTYPES, Arrays, Call, Case, Kernel, Skip
 
 POISON_BYTE = 0xA5

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from perflab.measure.checks import POISON_BYTE, Checker
+from perflab.measure.correctness.checks import POISON_BYTE, Checker
+from perflab.measure.correctness.faults import UNEXPLAINED, UNWRITTEN, Diagnosis
+from perflab.measure.correctness.guards import ALIGNED, AT_END, AT_START, MISALIGNED, Arena
+from perflab.measure.correctness.tolerance import BrokenReference, is_array
+from perflab.measure.correctness.trials import INTEGERS, RANDOM, SPECIAL, Trial
 from perflab.measure.errors import explain
-from perflab.measure.faults import UNEXPLAINED, UNWRITTEN, Diagnosis
-from perflab.measure.guards import ALIGNED, AT_END, AT_START, MISALIGNED, Arena
-from perflab.measure.tolerance import BrokenReference, is_array
-from perflab.measure.trials import INTEGERS, RANDOM, SPECIAL, Trial
-from perflab.measure.worker import Died, doing
+from perflab.measure.isolation.worker import Died, doing
 from perflab.model import Kernel, Skip
 
 ENOUGH_FAILURES = 40  # to tell which fault they share

@@ -14,10 +14,17 @@ import cloudpickle
 import numpy as np
 from numba import typed
 
-from perflab.measure.checks import same_bits
+from perflab.measure.correctness.checks import same_bits
+from perflab.measure.correctness.judge import first_index
+from perflab.measure.correctness.tolerance import (
+    F32_ROUNDOFF,
+    BrokenReference,
+    finite_sizes,
+    is_array,
+    is_float,
+    likely_roundings,
+)
 from perflab.measure.errors import explain
-from perflab.measure.judge import first_index
-from perflab.measure.tolerance import F32_ROUNDOFF, BrokenReference, finite_sizes, is_array, is_float, likely_roundings
 
 CHUNK = 1 << 18
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-import perflab
 from perflab.cases import Workload, workload
-from perflab.measure import worker
+from perflab.measure.isolation import worker
 from perflab.model import whole_numbers
 from perflab.results import Results
 from perflab.results.pooling import pooled
+from perflab.runner.running import run
 
 
 def listed(value: Any) -> list[str]:
@@ -64,7 +64,7 @@ class Request:
             name: [n for item in listed(getattr(self, name)) for n in whole_numbers(name, item)]
             for name in ("threads", "misalign")
         }
-        return perflab.run(
+        return run(
             cases,
             kernels=listed(self.kernels) or None,
             threads=numbers["threads"] or None,

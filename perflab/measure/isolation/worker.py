@@ -19,14 +19,15 @@ from typing import Any
 
 import psutil
 
-from perflab.measure import memory, task, travel
-from perflab.measure.task import Board, Stopped, doing
+from perflab.measure.hardware import memory
+from perflab.measure.isolation import task, travel
+from perflab.measure.isolation.task import Board, Stopped, doing
 
 __all__ = ["Died", "Stopped", "doing", "shut_down", "stream"]
 
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 0.1  # for a task to stop by itself, which keeps the worker and all that it has compiled
-SERVE = "import sys; sys.path[:] = sys.argv[1:]; from perflab.measure.task import serve; serve()"
+SERVE = "import sys; sys.path[:] = sys.argv[1:]; from perflab.measure.isolation.task import serve; serve()"
 # A worker stuck in native code cannot notice that its parent has gone, so a second, idle process does.
 GUARD = "import os, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), 9)"
 # Idle pools spin for about a millisecond: enough to stay awake between calls, and soon waited out between kernels.

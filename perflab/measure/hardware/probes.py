@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from perflab import simd
-from perflab.measure import libraries, processor
+from perflab.measure import libraries
 from perflab.measure.buffers import PAGE, aligned
-from perflab.measure.stopwatch import Stopwatch
-from perflab.measure.task import doing
+from perflab.measure.hardware import processor
+from perflab.measure.isolation.task import doing
+from perflab.measure.timing.stopwatch import Stopwatch
 from perflab.simd.compiled import specialise
 
 LANES = simd.lanes(np.int32)

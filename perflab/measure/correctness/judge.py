@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from perflab.measure.tolerance import Expectation, terms
+from perflab.measure.correctness.tolerance import Expectation, terms
 from perflab.model import Arrays, Case
 
 CACHED_ELEMENTS = 1 << 21  # of a reference that is quick to compute again

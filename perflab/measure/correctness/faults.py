@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from perflab.measure.checks import Checker, bits
-from perflab.measure.guards import Arena
-from perflab.measure.tolerance import Expectation, is_array, step, terms
-from perflab.measure.trials import EXTREME, INTEGERS, SPECIAL, Trial
+from perflab.measure.correctness.checks import Checker, bits
+from perflab.measure.correctness.guards import Arena
+from perflab.measure.correctness.tolerance import Expectation, is_array, step, terms
+from perflab.measure.correctness.trials import EXTREME, INTEGERS, SPECIAL, Trial
 from perflab.model import Arrays, Kernel
 
 UNEXPLAINED, UNWRITTEN, TAIL = "wrong values", "unwritten output", "dropped tail"

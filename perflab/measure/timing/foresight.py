@@ -7,7 +7,7 @@ from math import prod
 from time import perf_counter
 from typing import Any
 
-from perflab.measure.checks import problem
+from perflab.measure.correctness.checks import problem
 from perflab.measure.libraries import kept_apart
 from perflab.model import Case, Kernel
 

@@ -1,0 +1,1 @@
+"""The worker process, in which a kernel may crash, hang or be stopped."""

@@ -1,0 +1,1 @@
+"""How long a call takes, and how surely that is known."""
