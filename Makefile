@@ -6,8 +6,9 @@ KERNEL_TESTS := tests/simd/test_primitives.py tests/operators -k "not scalar and
 
 .PHONY: lab test test-% lint
 
+# For JupyterLab's own options: make lab OPTIONS="--no-browser --port=8890"
 lab: .venv/lab
-	$(BIN)/perflab lab notebooks
+	$(BIN)/perflab lab notebooks $(OPTIONS)
 
 test: .venv/test
 	$(PYTEST)
@@ -22,13 +23,16 @@ lint: .venv/test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-$(BIN)/python:
+# pip comes last, so a .venv that failed half-way is made again.
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("perflab needs Python 3.11 or later; name one, as in: make lab PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
-.venv/lab: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+.venv/lab: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv. The first time takes a minute or two."
+	$(BIN)/pip install --quiet --editable ".[onnx]"
 	touch $@
 
-.venv/test: pyproject.toml | $(BIN)/python
+.venv/test: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[peers,test]"
 	touch $@

@@ -51,6 +51,7 @@ def open_lab(folder: Path, options: Sequence[str]) -> None:
     LabApp.launch_instance(
         [
             "--ServerApp.ip=127.0.0.1",
+            "--ServerApp.allow_root=True",  # the only user in most containers; the token still guards the server
             f"--ServerApp.root_dir={folder.resolve()}",
             f"--ServerApp.kernel_spec_manager_class={__name__}.OwnInterpreter",
             "--LabApp.default_url=/lab/tree/explorer.ipynb",

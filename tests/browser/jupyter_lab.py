@@ -25,7 +25,7 @@ def serve(folder: Path, dark: bool = False):
     )
     environment = os.environ | {name: str(path) for name, path in state.items()}
     environment["PYTHONPATH"] = str(Path(__file__).parents[2])
-    options = ["--no-browser", "--allow-root", "--LabApp.extension_manager=readonly"]
+    options = ["--no-browser", "--LabApp.extension_manager=readonly"]
     log = folder / ".jupyter" / "log"
     with log.open("w") as output:
         command = [sys.executable, "-m", "perflab", "lab", str(folder), *options]
