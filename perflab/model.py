@@ -194,6 +194,12 @@ def bind(function: Callable[..., Any], case: Case, inputs: Arrays, out: np.ndarr
     offered = {**case.arguments, "out": out}
     named = {name: offered[name] for name in names if name in offered}
     returns = "out" not in names
+    if unknown := [name for name in names if name not in offered and is_required(function, name)]:
+        raise TypeError(
+            f"nothing to pass as `{unknown[0]}`: a {case.operator.name} kernel takes {len(inputs)} input"
+            f"{'s' * (len(inputs) > 1)} first, then an output that must be named `out` unless it returns the result, "
+            f"then any of {', '.join(case.arguments)}"
+        )
     if not named:
         return Call(function, tuple(arrays), returns)
     bound = signature(function).bind(*arrays, **named)
@@ -202,6 +208,14 @@ def bind(function: Callable[..., Any], case: Case, inputs: Arrays, out: np.ndarr
         return Call(function, tuple(bound.arguments.values()), returns)
     args, keywords = bound.args, bound.kwargs
     return Call(lambda: function(*args, **keywords), (), returns) if keywords else Call(function, args, returns)
+
+
+def is_required(function: Callable[..., Any], name: str) -> bool:
+    parameter = signature(function).parameters[name]
+    return parameter.default is parameter.empty and parameter.kind not in (
+        parameter.VAR_POSITIONAL,
+        parameter.VAR_KEYWORD,
+    )
 
 
 def as_bits(array: np.ndarray) -> np.ndarray:

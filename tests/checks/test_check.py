@@ -116,3 +116,9 @@ def test_an_operator_needs_only_a_reference_inputs_and_a_cost(reference, kernel,
 def test_a_broken_reference_is_not_blamed_on_the_kernel():
     with pytest.raises(RuntimeError, match="the reference failed"):
         perflab.check(softmax, operator_of(lambda x: x.missing), isolate=False)
+
+
+@pytest.mark.parametrize(("kernel", "name"), [(lambda x, y: None, "y"), (lambda out, x: None, "x")])
+def test_a_misnamed_or_misplaced_output_is_explained(kernel, name):
+    (failure,) = perflab.check(kernel, "relu", isolate=False).failures
+    assert f"nothing to pass as `{name}`" in failure.message and "named `out`" in failure.message
