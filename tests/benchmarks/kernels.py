@@ -102,8 +102,9 @@ def sources():
 
 def networks():
     for name in ("googlenet", "googlenet-padded", "googlenet-qs8"):
-        passes = run(name, ["tuned", *PEERS]).passes.dropna(subset="seconds")
-        print(name, passes.to_string(), sep="\n", flush=True)
+        passes = run(name, ["tuned", *PEERS], budget=0.05).passes.dropna(subset="seconds")
+        columns = ["operator", "kernel", "seconds", "call_seconds", "limit_fraction", "speedup", "noisy"]
+        print(name, passes[columns].to_string(), sep="\n", flush=True)
 
 
 def bare_peak(threads):
@@ -120,7 +121,7 @@ def threads():
     for name in ("gemm", "bnnm"):
         cases = unchecked([case for case in network.cases if case.operator.name == name])
         kernels = {"one": tuned(name, 1), "two": tuned(name, 2), "peak one": bare_peak(1), "peak two": bare_peak(2)}
-        seconds = run(replace(network, cases=cases), kernels, threads=2, budget=1).passes.set_index("kernel").seconds
+        seconds = run(replace(network, cases=cases), kernels, threads=2, budget=0.1).passes.set_index("kernel").seconds
         gain, peak_gain = seconds["one"] / seconds["two"], seconds["peak one"] / seconds["peak two"]
         print(f"{name}: {duration(seconds['one'])} on one thread, {seconds['peak one'] / seconds['one']:.0%} of peak;")
         print(f"  two threads gain {gain:.2f}x and the bare peak {peak_gain:.2f}x: {gain / peak_gain:.0%}", flush=True)

@@ -210,9 +210,8 @@ def multiply_block(
                 ahead = (on_turn(next_a, a_turn), on_turn(next_b, b_turn))
                 a_turn, b_turn = a_turn + 1, b_turn + 1
                 if product.out_in_place:
-                    any_tile(
-                        some_rows, panel, words, count, Rows(as_words(outputs, out), product.out_row_step), width, ahead
-                    )
+                    in_out = Rows(as_words(outputs, out), product.out_row_step)
+                    any_tile(some_rows, panel, words, count, in_out, width, ahead)
                     continue
                 any_tile(some_rows, panel, words, count, Rows(tile, COLUMNS), whole_vectors(width), ahead)
                 terms = (pointer(row_terms, row), pointer(panel.start, words * panel.step))
@@ -223,39 +222,43 @@ def multiply_block(
 
 
 @inline
+def block_at(product: Product, left: int, front: int, last_column: int) -> Block:
+    return Block(left, min(product.columns, last_column - left), front, min(product.depth, product.k - front))
+
+
+@inline
+def wanted_after(block: Block, b: Any, packed: Any, product: Product, last_column: int) -> Wanted:
+    """The next block of B: deeper if there is more of k, and otherwise further right."""
+    left, front = block.left, block.front + block.depth
+    if front == product.k:
+        left, front = left + block.columns, 0
+    following = block_at(product, left, front, last_column)
+    if not product.is_packed:
+        return wanted(element(b, product.b, left, front), product.b, following.columns, BURST)
+    sweep = Lookahead(
+        bitcast(packed_panels(packed, b, product, following), np.uint8), BURST, CACHE_LINE, BURST * CACHE_LINE
+    )
+    return Wanted(sweep, following.columns, CACHE_LINE // 4, CACHE_LINE * words_for(b, following.depth))
+
+
+@inline
 def multiply_in_blocks(
     a: Any, b: Any, out: Any, product: Product, result: Any, packed: Any, memory: Any, part: int, parts: int
 ) -> None:
-    room, k = as_words(memory, a), product.k
+    room = as_words(memory, a)
     first_row, last_row, first_column, last_column = 0, product.m, 0, product.n
     if product.split_rows:
         first_row, last_row = share(product.m, ROWS, part, parts)
     else:
         first_column, last_column = share(product.n, COLUMNS, part, parts)
     for top in range(first_row, last_row, product.rows):
+        bottom = min(top + product.rows, last_row)
         for left in range(first_column, last_column, product.columns):
-            for front in range(0, max(k, 1), product.depth):
-                block = Block(left, min(product.columns, last_column - left), front, min(product.depth, k - front))
-                next_left, next_front = (
-                    (left + block.columns, 0) if front + block.depth == k else (left, front + block.depth)
-                )
-                following = Block(
-                    next_left,
-                    min(product.columns, last_column - next_left),
-                    next_front,
-                    min(product.depth, k - next_front),
-                )
+            for front in range(0, max(product.k, 1), product.depth):
+                block, panels = block_at(product, left, front, last_column), pointer(room, A_ROOM)
                 if product.is_packed:
                     panels = packed_panels(packed, b, product, block)
-                    start = bitcast(packed_panels(packed, b, product, following), np.uint8)
-                    sweep = Lookahead(start, BURST, CACHE_LINE, BURST * CACHE_LINE)
-                    next_b = Wanted(
-                        sweep, following.columns, CACHE_LINE // 4, CACHE_LINE * words_for(b, following.depth)
-                    )
                 else:
-                    panels = pointer(room, A_ROOM)
                     pack_b(b, product, block, panels)
-                    next_b = wanted(element(b, product.b, next_left, next_front), product.b, following.columns, 16)
-                multiply_block(
-                    a, b, out, product, result, top, min(top + product.rows, last_row), block, panels, next_b, room
-                )
+                next_b = wanted_after(block, b, packed, product, last_column)
+                multiply_block(a, b, out, product, result, top, bottom, block, panels, next_b, room)

@@ -9,9 +9,12 @@ from perflab.operators.products.packing import GROUP, Operand, operand
 from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES, ROWS
 
 # Block sizes, in words.
-MOST_DEPTH = 1024  # six rows of A this long fit L1, and an 8-bit sum this long fits 29 bits
-# A packed block of B stays in L2 while every row of A passes it: 256 KiB, or twice that with AVX-512's larger caches.
-B_WORDS = (128 if LANES == 16 else 64) << 10
+LARGE_L2 = LANES == 16  # CPUs with AVX-512 have about 1 MiB; others as little as a quarter of that
+MOST_DEPTH = 2048 if LARGE_L2 else 1024  # most products are then one block deep, and keep no partial sums
+MOST_INTEGER_DEPTH = 1024  # an 8-bit sum this long fits 29 bits
+B_WORDS = (128 if LARGE_L2 else 64) << 10  # a packed block of B stays in L2 while every row of A passes it
+# If A is cheap to read again, narrow blocks are better: each is prefetched while the one before is multiplied.
+NARROW_COLUMNS, REREAD_WORDS = 64, 8 * B_WORDS
 MOST_COLUMNS = 1024
 PARTIAL_SUMS = 256 << 10  # kept between blocks of k; B is packed again for each such block of rows
 TURNED_ROWS = 48  # of a transposed A, packed at once: whole vectors and whole tiles
@@ -80,14 +83,16 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
     a, b = operand(*sides[0], A_LANE), operand(*sides[1], B_LANE)
     is_packed = packs_weights and not is_swapped
 
-    depth = _evenly(k, MOST_DEPTH * group, LANES * group)
+    depth = _evenly(k, MOST_DEPTH if is_float else MOST_INTEGER_DEPTH * group, LANES * group)
     # Splitting rows has every thread pack all of B; splitting columns has every thread read all of A.
     imbalance = -(-n // (COLUMNS * parts)) * COLUMNS * parts / max(n, 1)
     split_rows = m > 2 * n or (m >= ROWS * parts and imbalance > 1 + 16 * parts / m)
-    columns = _evenly(n if split_rows else -(-n // parts), min(B_WORDS * group // depth, MOST_COLUMNS), COLUMNS)
+    is_f32 = out.dtype == np.float32
+    rereads_a = is_f32 and a.depth_step == 1 and 3 * ROWS < m <= REREAD_WORDS // depth and depth >= 256
+    widest = min(B_WORDS * group // depth, NARROW_COLUMNS if rereads_a else MOST_COLUMNS)
+    columns = _evenly(n if split_rows else -(-n // parts), widest, COLUMNS)
     rows = max(m, 1) if k <= depth else _evenly(m, PARTIAL_SUMS // columns, TURNED_ROWS)
 
-    is_f32 = out.dtype == np.float32
     return Product(
         *(m, n, k, a, b, out_steps[0], out_steps[1], rows, columns, depth, split_rows, is_swapped),
         is_thin=is_float and m <= THIN and not is_packed,
