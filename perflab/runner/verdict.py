@@ -82,7 +82,8 @@ class Verdict:
         parts = [f'<div><b style="color:{colour}">{mark}</b> <b>{escape(self.headline)}</b></div>']
         for failure in self.failures:
             first, *rest = map(escape, describe(failure))
-            parts.append(f'<div style="margin-top:.6em"><b>{escape(failure.kind.capitalize())}.</b> {first}</div>')
+            kind = escape(failure.kind[0].upper() + failure.kind[1:])
+            parts.append(f'<div style="margin-top:.6em"><b>{kind}.</b> {first}</div>')
             parts += [f'<div style="white-space:pre-wrap">{line}</div>' for line in rest]
             parts += [picture.html()] if (picture := picture_of(failure)) else []
         parts += [f'<div style="opacity:.75">{escape(note)}</div>' for note in self.notes]

@@ -145,8 +145,9 @@ class SideBySide(list[Listing]):
         return "\n".join(" | ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
     def _repr_html_(self) -> str:
-        rows = zip(*(listing.html_parts() for listing in self), strict=True)
-        return STYLE + grid([cell for row in rows for cell in row], len(self))
+        heads, loops, sources = zip(*(listing.html_parts() for listing in self), strict=True)
+        shown = sources[:1] if len(set(sources)) == 1 else sources  # `scalar` and `auto` share theirs
+        return STYLE + grid([*heads, *loops], len(self)) + grid(shown, len(shown))
 
 
 def code(text: str, language: str) -> str:
