@@ -23,9 +23,12 @@ from perflab.operators import find
 from perflab.results import words
 from perflab.runner.selection import choose_kernels
 from perflab.runner.verdict import Verdict
-from perflab.views.display import STYLE, page
+from perflab.views.display import page
 
-TIERS = ("bronze", "silver", "gold")
+MEDALS = {"bronze": "#e0a878", "silver": "#c9ced6", "gold": "#f2c94b"}
+TICK = "\u2714"
+SIGNS = {True: f'<b style="color:#009e73">{TICK}</b>', False: '<b style="color:#d55e00">\u2718</b>'}
+CHIP = "padding:2px 10px;border:1px solid #999999;border-radius:11px"
 BUDGET = 0.15  # seconds for each side of the race: a mark deserves more rounds than a point on a chart
 RECORD = "perflab_grade"  # the key, in an output's metadata, that `marks` reads
 Needs = Mapping[str, Callable[[Any], bool]]
@@ -67,27 +70,22 @@ class Grade:
         return "\n".join(lines)
 
     def html(self) -> str:
-        parts = [f'<p class="perflab-verdict"><b>{escape(self.headline)}</b></p>']
+        """Styles are inline, since Lab drops a style sheet from a notebook that someone else ran."""
+        parts = [f"<div><b>{escape(self.headline)}</b></div>"]
         for met, text in self.findings:
-            colour, sign = ("good", "\u2714") if met else ("bad", "\u2718")
-            parts.append(
-                f'<div style="white-space:pre-wrap;padding-left:1.2em;text-indent:-1.2em">'
-                f'<b style="color:var(--{colour})">{sign}</b> '
-                f"{escape(text)}</div>"
-            )
+            first, *rest = map(escape, text.splitlines() or [""])
+            parts.append(f"<div>{SIGNS[met]} {first}</div>")
+            parts += [f'<div style="margin-left:1.2em;opacity:.75">{line}</div>' for line in rest]
         if self.verdict is not None and not self.verdict.ok:
-            parts.append(f'<div style="margin-top:6px">{self.verdict._repr_html_()}</div>')
+            parts.append(f'<div style="margin-top:.4em">{self.verdict._repr_html_()}</div>')
         if self.speed:
-            chips = "".join(
-                f'<span class="perflab-mark perflab-pass">{name} {least:g}x <b>\u2714</b></span>'
-                if self.ok and self.speedup >= least
-                else f'<span class="perflab-mark perflab-skip">{name} {least:g}x</span>'
-                for name, least in self.tiers.items()
-            )
-            parts.append(
-                f'<div style="margin:6px 0">{escape(self.speed)}</div><div class="perflab-marks">{chips}</div>'
-            )
-        return STYLE + page(*parts)
+            chips = []
+            for name, least in self.tiers.items():
+                earned = self.ok and self.speedup >= least
+                look = f"background-color:{MEDALS[name]};color:#14181c" if earned else "opacity:.6"
+                chips.append(f'<span style="{CHIP};{look}">{name} {least:g}x{f" {TICK}" * earned}</span>')
+            parts += [f"<div>{escape(self.speed)}</div>", f'<div style="margin-top:.4em">{" ".join(chips)}</div>']
+        return page(f'<div style="line-height:1.6">{"".join(parts)}</div>')
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
         record = {
@@ -125,14 +123,14 @@ def grade(
             raise ValueError("a test function decides alone: a case, tiers and a loop's needs are for an operator")
         return _by_test(answer, task)
     numbers = isinstance(tiers, Sequence) and all(isinstance(least, Real) for least in tiers)
-    if not numbers or len(tiers) not in (0, len(TIERS)) or not all(low < high for low, high in pairwise([0, *tiers])):
-        raise ValueError(f"tiers are three rising speed-ups, for {', '.join(TIERS)}, not {tiers!r}")
+    if not numbers or len(tiers) not in (0, len(MEDALS)) or not all(low < high for low, high in pairwise([0, *tiers])):
+        raise ValueError(f"tiers are three rising speed-ups, for {', '.join(MEDALS)}, not {tiers!r}")
     posed = make_case(find(task), **case)
     (kernel,) = choose_kernels(posed.operator, [answer])
     rival = choose_kernels(posed.operator, [baseline])[0] if tiers else None
     verdict = perflab.check(answer, posed.operator, posed.dtype, posed.layout, threads=posed.threads)
-    right = f"Right in all {verdict.passed:,} cases." if verdict.ok else "It must be right before it is timed."
-    result = Grade(kernel.name, [(verdict.ok, right)], verdict, tiers=dict(zip(TIERS, tiers, strict=False)))
+    right = f"Right in all {verdict.passed:,} cases." if verdict.ok else "It must be right first."
+    result = Grade(kernel.name, [(verdict.ok, right)], verdict, tiers=dict(zip(MEDALS, tiers, strict=False)))
     if verdict.ok and (vectorised or needs):
         result.findings += _read_loop(kernel, posed.operator, case, vectorised, needs or {})
     if verdict.ok:

@@ -45,7 +45,7 @@ def test_a_lesson_has_its_parts_and_no_outputs(lesson):
 
 def test_links_lead_somewhere_and_every_figure_is_shown():
     cells = [cell for lesson in LESSONS for cell in read(lesson).cells if cell.cell_type == "markdown"]
-    linked = {NOTEBOOKS / link for cell in cells for link in re.findall(r"\]\(([\w/.-]+)\)", cell.source)}
+    linked = {NOTEBOOKS / link for cell in cells for link in re.findall(r"\]\(([\w/-]+\.\w+)\)", cell.source)}
     assert [path for path in linked if not path.exists()] == []
     for figure in (NOTEBOOKS / "figures").iterdir():
         assert figure in linked
