@@ -45,7 +45,7 @@ EFFECTS = {
     "7": [
         ("loop-order over auto", "rate['loop-order'] / rate['auto']", 4),
         ("register-tile over loop-order", "rate['register-tile'] / rate['loop-order']", 1.3),
-        ("packing over register-tile", "gain['ours']", 1.05),
+        ("packing over register-tile, power of two", "gain['power of two']", 1.05),
         ("register-tile over packing, few rows", "1 / gain['few rows']", 1.05),
         ("tuned / peak", "rate['tuned'] / peak", 0.7),
     ],
