@@ -108,6 +108,8 @@ def name_blocks(module: Any) -> list[str]:
 def count_blocks(compiled: Any, source: str, blocks: int, args: Sequence[Any]) -> list[int]:
     counters = np.zeros(blocks, np.int64)
     lines, number = [], 0
+    # Making machine code merged stack slots in this IR too, but raised their alignment only in the machine code.
+    source = re.sub(r"(?m)(= alloca .*, align )\d+$", r"\g<1>64", source)
     for line in source.splitlines():
         if label := re.match(r"block(\d+)_\w*:", line):
             number = int(label[1])
