@@ -158,7 +158,7 @@ def _read_loop(
     try:
         listing = perflab.assembly(kernel, operator, **case)
     except ValueError as error:
-        return [(False, f"It must be a Numba function with a loop of its own.\n({error})")]
+        return [(False, f"It must be a Numba function whose loop can be read.\n({error})")]
     findings = []
     if vectorised and listing.summary.vectorised:
         findings.append((True, f"Its hot loop is vectorised, in {listing.summary.register_bits}-bit registers."))
