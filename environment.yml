@@ -12,7 +12,6 @@ dependencies:
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jupyterlab>=4.4
-  - loky>=3.5
   - nbconvert-core>=7.16
   - numba>=0.68,<0.69
   - numpy>=2

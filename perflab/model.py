@@ -51,6 +51,13 @@ def whole_numbers(what: str, value: Any) -> Shape:
     raise ValueError(f"{what} {value!r} must be whole numbers below 2**63, such as 1e6 or 1x7x7x1000")
 
 
+def whole_number(what: str, value: Any, least: int, most: int = 2**31) -> int:
+    numbers = whole_numbers(what, value)
+    if len(numbers) != 1 or not least <= numbers[0] <= most:
+        raise ValueError(f"{what} must be one whole number from {least} to {most:,}, not {value!r}")
+    return numbers[0]
+
+
 def signature(function: Callable[..., Any]) -> inspect.Signature:
     function = getattr(function, "py_func", function)
     return (_remembered_signature if isinstance(function, Hashable) else inspect.signature)(function)

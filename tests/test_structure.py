@@ -1,6 +1,8 @@
 import ast
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from perflab.operators import OPERATORS
 PACKAGE = Path(perflab.__file__).parent
 LAYERS = [
     "model",
+    "storage",
     "simd",
     "peers",
     "operators",
@@ -78,3 +81,10 @@ def test_no_module_has_a_public_function_name():
 def test_importing_loads_no_heavy_library():
     program = "import sys, perflab.cli; print(sorted({'numba', 'pandas', 'altair'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_the_conda_environment_has_the_packages_requirements():
+    project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    environment = (PACKAGE.parent / "environment.yml").read_text(encoding="utf-8").partition("dependencies:")[2]
+    listed = re.findall(r"(?m)^  - (\S+)$", environment.replace("nbconvert-core", "nbconvert"))  # without pandoc
+    assert set(listed) - {"pip", "pip:"} == {f"python{project['requires-python']}", *project["dependencies"]}

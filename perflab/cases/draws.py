@@ -8,8 +8,8 @@ from itertools import cycle, islice
 from random import Random
 from typing import Any
 
-from perflab.cases.sweeps import find_operator, make_case, values_of, whole_number
-from perflab.model import Case, Operator, choose
+from perflab.cases.sweeps import find_operator, make_case, values_of
+from perflab.model import Case, Operator, choose, whole_number
 
 ATTEMPTS = 2000
 BUDGETS = {"max_bytes": "working_set_bytes", "max_ops": "ops"}

@@ -15,8 +15,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from perflab.cases.sweeps import whole_number
-from perflab.model import Shape, choose
+from perflab.model import Shape, choose, whole_number
 
 SMALL = 64  # elements: a shape, a list of axes or of margins
 SHAPE_ARITHMETIC = {

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from perflab.cases.limits import MAX_CASES, refuse_above
-from perflab.model import Case, Operator, choose, whole_numbers
+from perflab.model import Case, Operator, choose, whole_number
 
 
 def sweep(
@@ -86,13 +86,6 @@ def make_case(operator: Operator, /, **settings: Any) -> Case:
     settings |= {name: tuple(value) for name, value in settings.items() if isinstance(value, list)}
     case = operator.case(**settings)
     return replace(case, **fields) if fields else case
-
-
-def whole_number(what: str, value: Any, least: int, most: int = 2**31) -> int:
-    numbers = whole_numbers(what, value)
-    if len(numbers) != 1 or not least <= numbers[0] <= most:
-        raise ValueError(f"{what} must be one whole number from {least} to {most:,}, not {value!r}")
-    return numbers[0]
 
 
 def value_range(value: Any) -> tuple[float, float]:

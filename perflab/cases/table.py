@@ -13,8 +13,8 @@ from typing import Any
 
 from perflab.cases.collection import Workload
 from perflab.cases.limits import MAX_CASES, MAX_COLUMNS, MAX_TABLE_BYTES, located, read_text, refuse_above
-from perflab.cases.sweeps import CASE_FIELDS, find_operator, make_case, whole_number
-from perflab.model import Case
+from perflab.cases.sweeps import CASE_FIELDS, find_operator, make_case
+from perflab.model import Case, whole_number
 
 DELIMITERS = ",;\t"
 TITLE_LINES = 50

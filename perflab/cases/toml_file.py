@@ -15,6 +15,7 @@ from perflab.cases.draws import draw, number_of
 from perflab.cases.limits import MAX_CASES, MAX_NESTING, MAX_TOML_BYTES, located, read_text, refuse_above
 from perflab.cases.sweeps import expand, size_of
 from perflab.model import Case, choose, whole_numbers
+from perflab.storage import shipped
 
 FORMAT = 1
 KEYS: dict[str, tuple[Any, str]] = {
@@ -31,9 +32,7 @@ DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*
 
 def builtin_workloads() -> dict[str, Path]:
     """The workloads that ship with perflab, by name."""
-    package = Path(__file__).parents[1]
-    folder = package / "workloads" if (package / "workloads").is_dir() else package.parent / "workloads"
-    return dict(sorted((path.stem, path) for path in folder.glob("*.toml")))
+    return dict(sorted((path.stem, path) for path in shipped("workloads").glob("*.toml")))
 
 
 def read_toml(path: Path, seed: int) -> Workload:

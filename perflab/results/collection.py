@@ -15,7 +15,8 @@ from perflab.results import files
 from perflab.results.ratios import ratio_frame, speedups
 from perflab.results.table import frame, is_timed, pass_rows
 from perflab.results.verdict import verdict
-from perflab.results.words import case_text
+from perflab.results.words import failure_text
+from perflab.storage import write_whole
 
 MOST_FAILURES_LISTED = 10
 
@@ -50,13 +51,22 @@ class Results:
         """Whether kernels were timed in the same rounds; another program's are not."""
         return self.context.get("paired", True)
 
+    @property
+    def stopped(self) -> bool:
+        return bool(self.context.get("stopped"))
+
+    @property
+    def checked(self) -> bool:
+        """False for `race(check=False)`, whose rows are `ok` whatever they computed."""
+        return self.context.get("checked", True)
+
     def ratios(self, baseline: str | None = None) -> pd.DataFrame:
         """Each row's speed-up over a kernel: by default the fastest peer, or else the first. Indexed like `table`."""
         return ratio_frame(speedups(self.rows, baseline, self.paired))
 
     @cached_property
     def verdict(self) -> str:
-        return verdict(self.rows, self.paired, bool(self.context.get("stopped")))
+        return verdict(self.rows, self.paired, self.stopped, self.checked)
 
     @property
     def failures(self) -> list[Row]:
@@ -74,9 +84,7 @@ class Results:
 
     def raise_for_failures(self) -> None:
         if failed := self.failures:
-            lines = [
-                f"{row.kernel}, {case_text(row)}: {row.status}: {row.message}" for row in failed[:MOST_FAILURES_LISTED]
-            ]
+            lines = map(failure_text, failed[:MOST_FAILURES_LISTED])
             raise AssertionError("\n".join([f"{len(failed)} of {len(self)} rows failed:", *lines]))
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -84,9 +92,7 @@ class Results:
         path = Path(path).expanduser()
         kind = choose("kind of results file", path.suffix.lower(), (".json", ".csv"))
         rows = files.shareable(self.rows)
-        files.write_whole(
-            path, files.to_csv(frame(rows)) if kind == ".csv" else files.to_benchmark_json(rows, self.context)
-        )
+        write_whole(path, files.to_csv(frame(rows)) if kind == ".csv" else files.to_benchmark_json(rows, self.context))
 
     def chart(self, y: str | None = None, x: str | None = None, baseline: str | None = None) -> Any:
         """An Altair chart, by default of throughput against size."""

@@ -170,7 +170,7 @@ class Comparison:
             reasons.append("no case was timed in both runs")
         if unknown := int(np.isnan(low).sum()):
             reasons.append(f"{counted(unknown, 'case')} cannot be judged without repetitions (--benchmark_repetitions)")
-        if self.after.context.get("stopped"):
+        if self.after.stopped:
             reasons.append("the later run was stopped before its end")
         return Gate([*self.failing, *reasons])
 

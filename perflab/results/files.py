@@ -1,8 +1,6 @@
 """Results on disk: Google Benchmark's JSON, with everything that it has no field for under the key `perflab`."""
 
-import os
 import re
-import secrets
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -64,24 +62,6 @@ class Stored(Versioned):
     model_config = ConfigDict(ser_json_inf_nan="strings")
     context: KnownContext
     rows: list[Annotated[Row, AfterValidator(checked)]]
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace the file in one step, so that a failure or a kill leaves the earlier one as it was."""
-    target = path.resolve()
-    draft = target.with_name(f".perflab-{secrets.token_hex(6)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def without_folders(text: str) -> str:

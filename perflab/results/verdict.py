@@ -28,12 +28,14 @@ problem_of = attrgetter("operator", "dtype", "layout", "shape")
 MOST_NAMED = 4  # kernels, passes or variants in one sentence
 
 
-def verdict(rows: Sequence[Row], paired: bool = True, stopped: bool = False) -> str:
+def verdict(rows: Sequence[Row], paired: bool = True, stopped: bool = False, checked: bool = True) -> str:
     alone = points_of([row for row in rows if not row.network])
     passes = points_of(pass_rows(rows))
     sentences = [failures(rows), *about_passes(passes, rows), *about_cases(alone, paired)]
     if not alone and not passes:
         sentences.append(nothing_timed(rows))
+    if not checked:
+        sentences.append("No result was checked.")
     if stopped:
         sentences.append("The run was stopped before its end.")
     return " ".join(filter(None, sentences))

@@ -78,6 +78,14 @@ def case_text(row: Row, without: Collection[str] = ()) -> str:
     return " ".join(part for part in case_parts(row) if part and part not in without)
 
 
+def failure_text(row: Row) -> str:
+    return f"{row.kernel}, {case_text(row)}: {row.status}: {row.message}"
+
+
+def first_few(lines: Sequence[str], most: int) -> list[str]:
+    return [*lines[:most], f"and {len(lines) - most:,} more"] if len(lines) > most else list(lines)
+
+
 def shared_words(rows: Sequence[Row]) -> list[str]:
     """The parts of `case_text` that do not tell these rows apart."""
     parts = [case_parts(row) for row in rows]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from perflab.cases.sweeps import values_of, whole_number
+from perflab.cases.sweeps import CASE_FIELDS, values_of
 from perflab.measure.correctness.conformance import Failure, Finished, death, examine
 from perflab.measure.correctness.trials import trials
 from perflab.measure.isolation import worker
@@ -44,7 +44,7 @@ def check(
     (chosen,) = choose_kernels(operator, [kernel])
     names = None if isinstance(kernel, str | Kernel) else parameter_names(kernel)
     shapes = [] if shape is None else values_of("shape", shape)
-    threads = whole_number("threads", threads, 1, 4096)
+    threads = CASE_FIELDS["threads"](threads)
     planned = [
         replace(trial, case=replace(trial.case, threads=threads))
         for each_dtype in values_of("dtype", dtype or operator.dtypes[0])

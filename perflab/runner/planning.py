@@ -10,6 +10,7 @@ from typing import Any
 from perflab.cases import Workload
 from perflab.cases.limits import MAX_CASES, refuse_above
 from perflab.cases.sweeps import CASE_FIELDS
+from perflab.measure.contest import working_set
 from perflab.measure.hardware import memory, processor
 from perflab.measure.row import Row
 from perflab.model import Case, Kernel
@@ -28,7 +29,7 @@ class Group:
 
     @property
     def working_set(self) -> int:
-        return sum(case.cost.working_set_bytes for case in self.cases)
+        return working_set(self.cases)
 
     def __str__(self) -> str:
         first = self.cases[0]

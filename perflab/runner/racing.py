@@ -67,7 +67,9 @@ def race(
         Kernel(Kernel.of(function, label).name, Contestant(function), sources=(function,))
         for label, function in labelled
     ]
-    return run(expand({"operator": operator, "shape": shapes}), kernels, **options)
+    results = run(expand({"operator": operator, "shape": shapes}), kernels, **options)
+    results.context["checked"] = bool(check)
+    return results
 
 
 def size_of(case: Case) -> Any:

@@ -54,7 +54,7 @@ class Request:
 
     def measure(self, cases: Workload, progress: bool = True) -> Results:
         runs = [self._run(cases, progress)]
-        while len(runs) < (self.repeat or 1) and runs[-1].ok and not runs[-1].context.get("stopped"):
+        while len(runs) < (self.repeat or 1) and runs[-1].ok and not runs[-1].stopped:
             worker.shut_down()
             runs.append(self._run(cases, progress))
         return pooled(runs) if len(runs) > 1 else runs[0]

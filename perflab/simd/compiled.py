@@ -1,12 +1,9 @@
 """Compile a kernel once for each dtype, whatever the shapes and strides, and keep the machine code on disk."""
 
 import hashlib
-import os
 import pickle
 import sys
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
@@ -15,17 +12,13 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-import platformdirs
 from numba import types
 from numba.core import compiler, config, serialize
 from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 
 from perflab.model import Call, as_bits
-
-
-def cache_directory() -> Path:
-    return Path(os.environ.get("PERFLAB_CACHE") or platformdirs.user_cache_dir("perflab"))
+from perflab.storage import cache_directory, write_to_cache
 
 
 @cache
@@ -65,12 +58,7 @@ class _DiskCache(NullCache):
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses of this process
             return
-        file = self._file(signature, result.target_context)
-        with suppress(OSError):  # with nowhere to write, the next process compiles again
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-                draft.write(serialize.dumps(result._reduce()))
-            os.replace(draft.name, file)
+        write_to_cache(self._file(signature, result.target_context), serialize.dumps(result._reduce()))
 
 
 class _ScalarLibrary(JITCodeLibrary):

@@ -12,8 +12,8 @@ import vl_convert
 from IPython.display import display
 
 from perflab.measure.row import FAILED, Row
-from perflab.results import Results, words
-from perflab.results.table import grouped
+from perflab.results import Comparison, Results, words
+from perflab.results.table import CASE_COLUMNS, grouped
 from perflab.views.palette import looks
 
 STYLE = f"<style>{(files('perflab.views') / 'results.css').read_text(encoding='utf-8')}</style>"
@@ -65,8 +65,9 @@ def folded(title: str, content: str, is_open: bool = False) -> str:
 
 
 def notes_html(lines: list[str], kind: str = "") -> str:
-    more = [f"and {len(lines) - MOST_NOTES:,} more"] if len(lines) > MOST_NOTES else []
-    return "".join(f'<div class="perflab-note {kind}">{escape(line)}</div>' for line in lines[:MOST_NOTES] + more)
+    return "".join(
+        f'<div class="perflab-note {kind}">{escape(line)}</div>' for line in words.first_few(lines, MOST_NOTES)
+    )
 
 
 def mark(rows: list[Row], colour: str) -> str:
@@ -118,7 +119,7 @@ _NUMBERS: dict[str, tuple[str, Callable[[float], str]]] = {
     **{name: (name.replace("_", " "), "{:.3f}".format) for name in ("ratio", "ratio_low", "ratio_high")},
     **{f"seconds_{side}": (side, words.duration) for side in ("before", "after")},
 }
-_CASE = ["name", "operator", "dtype", "layout", "shape", "params", "threads", "cache", "misalign"]
+_CASE = [column for column in CASE_COLUMNS if column != "kernel"]
 
 
 def table_html(frame: pd.DataFrame, most: int = MOST_ROWS) -> str:
@@ -178,11 +179,7 @@ def show_results(results: Results) -> None:
         show_html(page(table), f"<{len(results):,} rows; see .table>")
 
 
-def show_comparison(comparison: Any) -> None:
+def show_comparison(comparison: Comparison) -> None:
     show_html(STYLE + page(verdict_html(comparison.verdict)), comparison.verdict)
     show_chart(comparison.chart())
-    show_html(page(folded("Table", comparison_table(comparison))), "<see .table>")
-
-
-def comparison_table(comparison: Any) -> str:
-    return table_html(comparison.table)
+    show_html(page(folded("Table", table_html(comparison.table))), "<see .table>")

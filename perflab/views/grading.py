@@ -173,7 +173,7 @@ def _run(result: Grade, kernel: Kernel, rival: Kernel | None, case: Case) -> Non
     """The exercise's own case, which `check` may not have posed; and the race, if there is a rival."""
     kernels = {"answer": kernel} | ({"baseline": rival} if rival else {})
     results = perflab.run(case, kernels, budget=BUDGET, progress=False)
-    if results.context["stopped"]:
+    if results.stopped:
         raise KeyboardInterrupt
     own, other = results.rows[0], results.rows[-1]
     if own.status not in TIMED:

@@ -20,6 +20,7 @@ from perflab.measure.hot_loop import Strided, profile_call, profile_kernel
 from perflab.measure.isolation import worker
 from perflab.model import Kernel, Operator
 from perflab.operators import find
+from perflab.results.words import counted
 from perflab.runner.selection import choose_kernels
 from perflab.simd.instructions import Summary
 from perflab.simd.profile import HotLoop
@@ -117,7 +118,7 @@ class Listing:
         summary = self.summary
         numbers = (summary.instructions, summary.loads, summary.stores, summary.multiply_adds, summary.spills)
         nouns = ("instruction", "load", "store", "multiply-add", "spill")
-        each = ", ".join(f"{n} {noun}{'s' * (n != 1)}" for n, noun in zip(numbers, nouns, strict=True))
+        each = ", ".join(map(counted, numbers, nouns))
         return f"Each turn: {each}. This loop is {self.loop.share:.0%} of the instructions run on {self.case}."
 
     def lines(self, width: int) -> list[str]:

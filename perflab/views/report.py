@@ -61,7 +61,7 @@ class Report:
 
     @property
     def stopped(self) -> bool:
-        return any(results.context.get("stopped") for results in self.results)
+        return any(results.stopped for results in self.results)
 
     @property
     def title(self) -> str:
@@ -81,12 +81,15 @@ class Report:
         rows = [row for results in self.results for row in results.rows if row.status != "skipped"]
         failed = [row.kernel for row in rows if row.status in FAILED]
         checked = words.counted(len(rows), "result")
+        checks = [results.checked and results.context.get("machine") for results in self.results]
         if failed:
             outcome = f"FAIL in {len(failed):,} of {checked}: {', '.join(dict.fromkeys(failed))}."
-        elif rows and all(results.context.get("machine") for results in self.results):
+        elif self.stopped:
+            outcome = f"STOPPED before its end, after {checked}."
+        elif rows and all(checks):
             outcome = f"PASS: {checked} checked against the reference, and none is wrong."
         else:
-            outcome = "Nothing here was checked by perflab."
+            outcome = f"{'Not everything' if rows and any(checks) else 'Nothing'} here was checked by perflab."
         context = self.results[0].context
         subject = self.title if len(self.results) == 1 else words.counted(len(self.results), "workload")
         byline = ", ".join(filter(None, [words.machine_facts(context).get("CPU"), str(context.get("date", ""))[:10]]))
@@ -121,7 +124,7 @@ class Report:
             for each in comparisons:
                 before = display.notes_html([f"Timed before only: {case}" for case in each.only_before])
                 after = display.notes_html([f"Timed after only: {case}" for case in each.only_after])
-                table = display.comparison_table(each) + before + after
+                table = display.table_html(each.table) + before + after
                 show(display.folded("Against the baseline", table, is_open=True))
 
     def show_machine(self) -> None:

@@ -4,7 +4,6 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from importlib.util import find_spec
 from math import isfinite
 from operator import attrgetter
 
@@ -60,8 +59,11 @@ def paragraphs(*parts: str) -> str:
 
 
 def listing(title: str, lines: Sequence[str]) -> str:
-    more = [f"and {len(lines) - MOST_NOTES:,} more"] * (len(lines) > MOST_NOTES)
-    return "\n".join([title, *(textwrap.indent(line, "  ") for line in [*lines[:MOST_NOTES], *more])]) if lines else ""
+    return (
+        "\n".join([title, *(textwrap.indent(line, "  ") for line in words.first_few(lines, MOST_NOTES))])
+        if lines
+        else ""
+    )
 
 
 def row_line(found: Speedup, case: str) -> dict[str, str]:
@@ -128,14 +130,8 @@ def results_text(results: Results) -> str:
     alone = grouped((row for row in results.rows if not row.network), attrgetter("operator", "dtype"))
     layers = grouped((row for row in results.rows if row.network), pass_of)
     statuses = ", ".join(f"{count:,} {status}" for status, count in Counter(row.status for row in results.rows).items())
-    failures = [f"{row.kernel}, {words.case_text(row)}: {row.status}: {row.message}" for row in results.failures]
-    outcome = (
-        "STOPPED"
-        if results.ok and results.context.get("stopped")
-        else "PASS"
-        if results.ok and results.timed
-        else "FAIL"
-    )
+    failures = [words.failure_text(row) for row in results.failures]
+    outcome = "STOPPED" if results.ok and results.stopped else "PASS" if results.ok and results.timed else "FAIL"
     return paragraphs(
         "; ".join(f"{name}: {facts[name]}" for name in ("CPU", "Clock", "BLAS") if name in facts),
         *(row_table(rows, results.paired) for rows in alone.values()),
@@ -179,10 +175,11 @@ def gate_text(gate: Gate, threshold: str) -> str:
 def catalogue() -> str:
     from perflab.cases import builtin_workloads, workload
     from perflab.operators import OPERATORS
+    from perflab.runner.selection import is_installed
 
     operators, absent = [], set()
     for operator in OPERATORS.values():
-        missing = {kernel.name for kernel in operator.kernels if kernel.requires and not find_spec(kernel.requires)}
+        missing = {kernel.name for kernel in operator.kernels if not is_installed(kernel)}
         absent |= missing
         names = [
             kernel.name if kernel.default else f"[{kernel.name}]"

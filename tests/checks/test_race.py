@@ -61,7 +61,9 @@ def test_numba_lists_can_be_arguments():
 def test_a_given_reference_judges_the_first_function_too():
     functions = {"off": lambda n: n * n, "right": lambda n: n * (n - 1) // 2}
     assert statuses(race(functions, int, reference=lambda n: sum(range(n)))) == {"off": "wrong", "right": "ok"}
-    assert statuses(race(functions, int, check=False)) == {"off": "ok", "right": "ok"}
+    unchecked = race(functions, int, check=False)
+    assert statuses(unchecked) == {"off": "ok", "right": "ok"}
+    assert "No result was checked" in unchecked.verdict
 
 
 @pytest.mark.parametrize(

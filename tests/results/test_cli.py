@@ -83,7 +83,7 @@ def test_bad_input_gets_one_line(cli, command, cause):
 
 
 def test_a_stopped_run_keeps_its_rows_and_the_earlier_file(cli, row, tmp_path, monkeypatch):
-    monkeypatch.setattr(perflab, "run", lambda *_, **__: Results([row("tuned", US)], {"stopped": True}))
+    monkeypatch.setattr("perflab.runner.request.run", lambda *_, **__: Results([row("tuned", US)], {"stopped": True}))
     (tmp_path / "a.json").write_text("earlier")
     assert cli("run shapes.csv --out a.json").exit_code == 130
     assert (tmp_path / "a.json").read_text() == "earlier" and len(perflab.load("a.partial.json")) == 1

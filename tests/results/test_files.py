@@ -72,7 +72,7 @@ def test_a_failed_save_leaves_the_earlier_file(results, tmp_path, monkeypatch):
     def full(_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(files.os, "fsync", full)
+    monkeypatch.setattr("os.fsync", full)
     with pytest.raises(OSError, match=r"No space.*a\.json"):
         results.save(path)
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"

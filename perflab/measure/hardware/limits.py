@@ -6,7 +6,6 @@ import hashlib
 import json
 import os
 import platform
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -21,6 +20,7 @@ import numpy as np
 from perflab.measure.hardware import processor
 from perflab.measure.row import TIMED, Row
 from perflab.model import Cost
+from perflab.storage import cache_directory, write_to_cache
 
 METHOD = 3  # raise it when the probes change, to forget what they measured
 BUSY_RECORD_SECONDS = 600  # how long to trust ceilings that were measured beside other work
@@ -154,8 +154,6 @@ def remembered() -> Machine:
 
 
 def _record(description: Machine) -> Path:
-    from perflab.simd.compiled import cache_directory
-
     identity = repr((METHOD, description.to_dict(), os.environ.get("NUMBA_NUM_THREADS")))
     return cache_directory() / f"machine-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
 
@@ -169,10 +167,5 @@ def _measure(known: Machine) -> Iterator[Machine]:
             new.update({name: np.maximum(new[name], old[name]).tolist() for name in new})
     busy = busy and (known.busy or not known.ceilings)
     found = replace(described(), clock_hz=max(clock_hz, known.clock_hz), ceilings=ceilings, busy=busy)
-    file = _record(described())
-    with suppress(OSError):
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:
-            json.dump(found.to_dict(), draft)
-        os.replace(draft.name, file)
+    write_to_cache(_record(described()), json.dumps(found.to_dict()).encode())
     yield found

@@ -71,7 +71,6 @@ def measure(results: Results, metric: Metric, baseline: str | None = None) -> pd
         return value * (seconds / table.seconds) ** metric.power if metric.power else value * float("nan")
 
     ends = [at(table.seconds_low), at(table.seconds_high)][:: metric.power or 1]
-    # A peer's limit allows for its call; the machine's own is the least of a case's.
     limit = table.limit_seconds.groupby(table.point).transform("min")
     return table.assign(value=value, low=ends[0], high=ends[1], ceiling=at(limit), against="")
 

@@ -17,8 +17,7 @@ import ipywidgets
 import traitlets
 import vl_convert
 
-from perflab.results.files import write_whole
-from perflab.simd.compiled import cache_directory
+from perflab.storage import cache_directory, write_whole
 
 LONGEST_DRAWING = 1.0  # seconds that a run waits for the browser
 
