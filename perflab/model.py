@@ -178,6 +178,7 @@ class Kernel:
     requires: str = ""  # a module without which it is not offered
     default: bool = True  # it runs when `kernels=` is not given
     sources: tuple[Callable[..., Any], ...] = ()  # the functions to show as its source
+    scratch: Callable[[Case], int] | None = None  # the bytes that a prepared call holds beside the case's arrays
 
     @staticmethod
     def of(function: Kernel | Callable[..., Any], name: str = "") -> Kernel:

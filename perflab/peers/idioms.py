@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from importlib import import_module
 from math import inf
 from time import perf_counter
@@ -21,6 +21,7 @@ TRIALS = 8
 TRIAL_SECONDS = 0.005  # three trials that take this long are enough
 SLOW_SECONDS = 0.05  # and so are two that take this long
 REMEMBERED = 4096
+KEPT_EMPTY_CALLS = 64  # each may hold a model and its threads
 
 
 class Lazy:
@@ -43,9 +44,20 @@ class Library:
     name: str
     module: str
     use_threads: Callable[[int], Any] = lambda threads: None  # where the count is global rather than the idiom's
+    widens_bytes: bool = False  # it computes on 8-bit values as floats
+    owns_buffers: bool = False
+
+    def scratch(self, case: Case) -> int:
+        """About the most that an idiom holds: a copy of every array, as f32 where it cannot compute in the dtype."""
+        size, itemsize = case.cost.working_set_bytes, DTYPES[case.dtype].itemsize
+        if case.operator.name == "relu":
+            return size if self.owns_buffers else 0
+        return size * 4 // itemsize if case.dtype == "f16" or self.widens_bytes else size
 
     def kernel(self, *idioms: Idiom) -> Kernel:
-        return Kernel(self.name, Peer(self, idioms), peer=True, requires=self.module, sources=idioms)
+        return Kernel(
+            self.name, Peer(self, idioms), peer=True, requires=self.module, sources=idioms, scratch=self.scratch
+        )
 
 
 class Peer:
@@ -139,7 +151,7 @@ def problem(case: Case) -> tuple[Arrays, np.ndarray]:
     return case.operator.inputs(case, np.random.default_rng(0)), out
 
 
-@cache
+@lru_cache(KEPT_EMPTY_CALLS)
 def empty_call(idiom: Idiom, case: Case) -> Call | None:
     try:
         return idiom(case, *problem(case))
@@ -151,7 +163,7 @@ def saturates(idiom: Idiom, case: Case) -> bool:
     return "a_quant" in case.params and extremes_go_wrong(idiom, replace(smallest(case), shape=(16, 16, 64)))
 
 
-@cache
+@lru_cache(REMEMBERED)
 def extremes_go_wrong(idiom: Idiom, case: Case) -> bool:
     """Without VNNI, x86 libraries add pairs of 8-bit products in 16 bits. The largest inputs show it."""
     assert case.dtype in QUANTISED

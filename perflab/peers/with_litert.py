@@ -22,7 +22,7 @@ from perflab.peers.settings import (
     stored,
 )
 
-LITERT = Library("litert", "ai_edge_litert")
+LITERT = Library("litert", "ai_edge_litert", owns_buffers=True)
 
 
 def relu(case: Case, inputs: Arrays, out: np.ndarray) -> Call:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -21,7 +22,7 @@ def blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-NUMPY = Library("numpy", "", lambda threads: blas().limit(limits=threads))
+NUMPY = Library("numpy", "", lambda threads: blas().limit(limits=threads), widens_bytes=True)
 recorded = partial(array_steps.recorded, partial(Steps, np, np.asarray, partial(np.copyto, casting="unsafe")))
 
 
@@ -64,4 +65,5 @@ GLOBAL_AVERAGE_POOL = NUMPY.kernel(
 )
 POOL = NUMPY.kernel(recorded(array_steps.shifted_slices))
 GEMM = NUMPY.kernel(recorded(array_steps.f32_product))
-BNNM = NUMPY.kernel(recorded(array_steps.exact_bnnm))
+# An output is held as both f32 and f64.
+BNNM = replace(NUMPY.kernel(recorded(array_steps.exact_bnnm)), scratch=lambda case: 12 * case.cost.working_set_bytes)

@@ -16,7 +16,7 @@ from perflab.peers.settings import Quant, flipped, geometry, is_packed, is_quant
 from perflab.peers.with_numpy import MINUS_INFINITY_BITS
 
 torch = Lazy("torch")
-TORCH = Library("torch", "torch", lambda threads: torch.set_num_threads(threads))
+TORCH = Library("torch", "torch", lambda threads: torch.set_num_threads(threads), widens_bytes=True)
 
 
 def tensor(array: np.ndarray) -> Any:

@@ -16,6 +16,8 @@ from perflab.measure.row import Row
 from perflab.model import Case, Kernel
 from perflab.runner.selection import choose_for_each
 
+REFERENCE_BYTES = 256 << 20  # its pieces in float64, with their tolerances
+
 
 @dataclass(frozen=True)
 class Group:
@@ -101,10 +103,13 @@ def _passes(workload: Workload, wanted: set[int], swept: Mapping[str, Any]) -> I
 
 
 def bytes_needed(group: Group) -> int:
-    """The buffers; the copies that checking makes of one case's; and those of the two peers that keep their own."""
+    """The buffers, what checking one case takes, and the kernels' own copies."""
     largest = max(case.cost.working_set_bytes for case in group.cases)
+    checking = largest + min(16 * largest, REFERENCE_BYTES)
     filler = processor.beyond_caches(group.cases[0].threads) if group.cases[0].cache == "cold" else 0
-    return group.working_set * (1 + min(2, sum(kernel.peer for kernel in group.kernels))) + largest + filler
+    held = [kernel.scratch(case) for kernel in group.kernels if kernel.scratch for case in group.cases]
+    second = max(held, default=0)  # a peer prepares another call while it races its idioms, or is checked twice
+    return group.working_set + checking + filler + sum(held) + second
 
 
 def _refuse_if_too_large(group: Group) -> None:

@@ -126,6 +126,7 @@ class _Session:
         by_kernel = [group.blank_rows(kernel) for kernel in group.kernels]
         for kernel, rows in zip(group.kernels, by_kernel, strict=True):
             self.skip_if_known_slow(group, kernel, rows[0])
+            _skip_if_crowded(rows, self.machine.cores)
         while waiting := [index for index, rows in enumerate(by_kernel) if rows[0].status == "ok"]:
             if finished := self.attempt(group, [group.kernels[i] for i in waiting], [by_kernel[i] for i in waiting]):
                 for index, rows in zip(waiting, finished.rows, strict=True):
@@ -197,6 +198,13 @@ class _Session:
             for row, case in zip(rows, group.cases, strict=True):
                 repeats_itself = group.network and case.count > 1
                 self.machine.set_limit(row, case.cost, case.cost.working_set_bytes if repeats_itself else whole)
+
+
+def _skip_if_crowded(rows: list[Row], cores: int) -> None:
+    """Our kernels start no more threads than there are cores. A peer would, and lose for that alone."""
+    for row in rows:
+        if row.peer and row.threads > cores:
+            row.status, row.message = "skipped", f"its {row.threads} threads would outnumber the cores ({cores})"
 
 
 def _series(group: Group, kernel: Kernel) -> tuple[Any, ...]:

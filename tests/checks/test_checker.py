@@ -102,3 +102,17 @@ def test_the_old_output_counts_with_beta(factor, status):
         out[:] = a @ b + factor * beta * out
 
     assert verify(product, case_of("gemm", "f32", (5, 6, 7), beta=0.5)).status == status
+
+
+def test_a_large_products_reference_is_not_kept_whole():
+    case = perflab.sweep("gemm", dtype="qu8", shape=(5000, 5000, 64))[0]
+    inputs, out = problem(case)
+    out[...] = 0
+    judge = Checker(case, inputs, out).judge
+    tracemalloc.start()
+    try:
+        assert judge(out).status == "wrong"
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * out.size  # half of one float64 copy

@@ -19,9 +19,10 @@ import threadpoolctl
 
 import perflab
 from perflab.cases import Workload
-from perflab.measure.hardware import limits, memory
+from perflab.measure.hardware import limits, memory, processor
 from perflab.measure.isolation import worker
 from perflab.measure.row import Row
+from perflab.runner.planning import plan
 from perflab.runner.progress import Progress
 
 
@@ -285,12 +286,25 @@ def test_bad_input_is_refused(options, words):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this cap")
+def test_a_peers_float_copies_count_against_the_free_memory(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda: 500 << 20)
+    cases = perflab.workload(perflab.sweep("bnnm", shape=(16, 6000, 6000)))  # 34 MiB, and NumPy peaks at 670
+    assert plan(cases, "tuned", {}, None)
+    with pytest.raises(ValueError, match="for peers"):
+        plan(cases, "numpy", {}, None)
+
+
+def test_a_peer_is_not_timed_on_more_threads_than_cores():
+    peer = replace(perflab.Kernel.of(right, "peer"), peer=True)
+    assert statuses(run([right, peer], threads=processor.cores() + 1, isolate=False)) == ["ok", "skipped"]
+
+
 def test_a_case_too_large_for_a_memory_cap_is_refused():
     me, before = psutil.Process(os.getpid()), psutil.Process().rlimit(psutil.RLIMIT_AS)
     run(right)
     me.rlimit(psutil.RLIMIT_AS, (me.memory_info().vms + (1 << 29), before[1]))
     try:
-        with pytest.raises(ValueError, match=r"needs about 1\.60 GB .* 0\.\d+ GB is free"):
+        with pytest.raises(ValueError, match=r"needs about 1\.87 GB .* 0\.\d+ GB is free"):
             run(right, [10, 10**8])
     finally:
         me.rlimit(psutil.RLIMIT_AS, before)

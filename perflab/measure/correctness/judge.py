@@ -15,6 +15,7 @@ from perflab.measure.correctness.tolerance import Expectation, terms
 from perflab.model import Arrays, Case
 
 CACHED_ELEMENTS = 1 << 21  # of a reference that is quick to compute again
+CACHED_SLOW_ELEMENTS = 1 << 23  # of one that sums at least so many terms:
 SLOW_REFERENCE_TERMS = 64
 
 
@@ -36,7 +37,8 @@ class Judge:
 
     def __init__(self, case: Case, inputs: Arrays, out: np.ndarray, small_integers: bool = False) -> None:
         self.case, self.inputs, self.out, self.small_integers = case, inputs, out, small_integers
-        self._keeps = out.size <= CACHED_ELEMENTS or (bool(case.operator.terms) and terms(case) >= SLOW_REFERENCE_TERMS)
+        is_slow = case.operator.terms and terms(case) >= SLOW_REFERENCE_TERMS
+        self._keeps = out.size <= (CACHED_SLOW_ELEMENTS if is_slow else CACHED_ELEMENTS)
         self._expectations: dict[int, Expectation] = {}
         self._accepted: dict[tuple[int, int], float] = {}  # (piece, checksum) -> error: right kernels often agree
 

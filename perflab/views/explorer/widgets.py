@@ -17,7 +17,7 @@ import ipywidgets
 import traitlets
 import vl_convert
 
-from perflab.storage import cache_directory, write_whole
+from perflab.storage import cache_directory, write_to_cache
 
 LONGEST_DRAWING = 1.0  # seconds that a run waits for the browser
 
@@ -100,9 +100,7 @@ def _live_script() -> str:
     with suppress(OSError):
         return file.read_text(encoding="utf-8")
     bundled = vl_convert.javascript_bundle(script)
-    with suppress(OSError):  # with nowhere to write, the next process bundles again
-        file.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(file, bundled.encode())
+    write_to_cache(file, bundled.encode())
     return bundled
 
 
