@@ -57,7 +57,12 @@ def measuring_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--dim", "dims", metavar="NAME=SIZE", multiple=True, help="An ONNX model's symbolic dimension; repeatable."
         ),
-        click.option("--dtype", help="The dtype to run an ONNX model or a table of shapes in."),
+        click.option("--dtype", help="Of an ONNX model or a table of shapes. For an operator, a list such as f32,qs8."),
+        click.option("--shape", metavar="SHAPE", multiple=True, help="An operator's, such as 64x64x512; repeatable."),
+        click.option("--layout", metavar="LIST", help="An operator's, such as nn,nt."),
+        click.option(
+            "--param", "params", metavar="NAME=VALUE", multiple=True, help="An operator's, as window=3; repeatable."
+        ),
         click.option("--repeat", type=click.IntRange(min=1), help="Pool so many runs; use 3 to gate on a shared host."),
         click.option("--quiet", "-q", is_flag=True, help="No progress bar."),
     ]
@@ -123,7 +128,7 @@ def list_everything() -> None:
 def run(workload: str, out: Path | None, quiet: bool, **options: Any) -> None:
     """Check and time a workload.
 
-    WORKLOAD is a name from `perflab list`, or a .toml, .csv or .onnx file.
+    WORKLOAD is a workload or an operator from `perflab list`, or a .toml, .csv or .onnx file.
     """
     check_out(out, (".json", ".csv"), [workload])
     from perflab.runner.request import Request

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from perflab.cases import Workload, workload
+from perflab.cases import Workload, builtin_workloads, sweep, workload
 from perflab.measure.isolation import worker
 from perflab.model import whole_numbers
+from perflab.operators import OPERATORS
 from perflab.results import Results
 from perflab.results.pooling import pooled
 from perflab.runner.running import run
@@ -20,6 +21,21 @@ def listed(value: Any) -> list[str]:
     return [text for item in items if (text := str(item).strip(" '\""))]
 
 
+def several(value: Any) -> list[Any]:
+    """The values of a repeatable option, each of which may hold commas."""
+    return list(value) if isinstance(value, list | tuple) else [] if value in (None, "") else [value]
+
+
+def assignments(value: Any, form: str) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    pairs = [str(text).rpartition("=")[::2] for text in several(value)]
+    for name, text in pairs:
+        if not name:
+            raise ValueError(f"write {form}, with an equals sign, not {text!r}")
+    return {name.strip(): text.strip() for name, text in pairs}
+
+
 @dataclass(frozen=True)
 class Request:
     kernels: Any = None
@@ -30,6 +46,9 @@ class Request:
     seed: int | None = None
     dims: Any = None
     dtype: str | None = None
+    shape: Any = None
+    layout: Any = None
+    params: Any = None
     repeat: int | None = None
 
     @property
@@ -42,15 +61,20 @@ class Request:
         }
 
     def read(self, source: str) -> Workload:
-        pairs = (
-            self.dims.items()
-            if isinstance(self.dims, Mapping)
-            else [dim.rpartition("=")[::2] for dim in listed(self.dims)]
-        )
-        for name, size in pairs:
-            if not name or name in ("seed", "dtype"):
-                raise ValueError(f"a dimension is set as NAME=SIZE, such as batch_size=1, not {size!r}")
-        return workload(source, seed=self.seed or 0, dtype=self.dtype or None, **dict(pairs))
+        """A workload, or a sweep of the operator of that name. `relu` is both: a workload until cases are chosen."""
+        dims = assignments(self.dims if isinstance(self.dims, Mapping) else listed(self.dims), "NAME=SIZE")
+        if clash := dims.keys() & {"seed", "dtype"}:
+            raise ValueError(f"`{min(clash)}` is an option of its own, not a dimension")
+        posed = self.given.keys() & {"shape", "layout", "params"}
+        if source in OPERATORS and (posed or self.dtype or source not in builtin_workloads()):
+            chosen = {"dtype": listed(self.dtype), "layout": listed(self.layout), "shape": several(self.shape)}
+            settings = {name: values for name, values in chosen.items() if values}
+            return workload(sweep(source, **settings | assignments(self.params, "NAME=VALUE")), **dims)
+        if posed:
+            raise ValueError(
+                f"a shape, layout or parameter needs an operator, not {source!r}; choose from {', '.join(OPERATORS)}"
+            )
+        return workload(source, seed=self.seed or 0, dtype=self.dtype or None, **dims)
 
     def measure(self, cases: Workload, progress: bool = True) -> Results:
         runs = [self._run(cases, progress)]

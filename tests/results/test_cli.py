@@ -51,6 +51,14 @@ def test_run_prints_counters_and_saves(cli):
     assert (saved.context["seed"], saved.context["runs"]) == (7, 2) and set(saved.table["misalign"]) == {0, 4}
 
 
+def test_an_operator_runs_on_the_shapes_typed(cli):
+    options = "--shape 1,8,8,4 --shape 1x9x9x4 --layout nhwc,nchw --dtype f16 --param window=3x2"
+    assert cli(f"run max_pool {options} --kernels numpy --out a.json -q").exit_code == 0
+    table = perflab.load("a.json").table
+    assert len(table) == 4 and set(table["H"]) == {8, 9} and set(table["dtype"]) == {"f16"}
+    assert all("window=(3,2)" in params for params in table["params"])
+
+
 def test_a_wrong_kernel_fails_the_run(cli):
     done = cli("run shapes.csv --kernels mine.py:wrong,numpy -q")
     assert done.exit_code == 1 and done.stdout.endswith("FAIL (2 wrong, 2 ok)\n") and "expected" in done.stdout
@@ -67,6 +75,9 @@ def test_a_wrong_kernel_fails_the_run(cli):
         ("run shapes.csv --cache warm", "hot, cold"),
         ("run shapes.csv --filter (", "("),
         ("run shapes.csv --dim 3", "NAME=SIZE"),
+        ("run gem --shape 8x8x8", "gemm"),
+        ("run gemm --shape 8x8", "m x n x k"),
+        ("run max_pool --param windo=3", "window"),
         ("run shapes.csv --out shapes.csv", "overwrite an input"),
         ("run shapes.csv --out absent/a.json", "absent is not a folder"),
         ("run shapes.csv --out a.txt", ".json or .csv"),

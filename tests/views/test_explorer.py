@@ -71,6 +71,12 @@ def test_unknown_names_are_refused_with_the_choices(choices):
         perflab.explore(**choices)
 
 
+def test_the_first_argument_may_be_a_workload_but_not_a_kernel():
+    assert perflab.explore("googlenet").controls.workload.value == "googlenet"
+    with pytest.raises(TypeError, match="operator comes first"):
+        perflab.explore(np.abs)
+
+
 def test_sizes_are_round_and_keep_their_ends():
     assert sizes_between("16", "65536", 7) == [16, 64, 256, 1024, 4096, 16384, 65536]
     assert sizes_between("1e3", "1e5", 5) == [1000, 3200, 10_000, 32_000, 100_000]
