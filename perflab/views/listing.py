@@ -27,8 +27,6 @@ from perflab.simd.profile import HotLoop
 
 # Mid-tones, legible on light and dark themes alike.
 STYLE = """<style>
-.perflab-code pre {margin:0; padding:.5em; max-height:32em; overflow:auto; white-space:pre; font-size:12px;
-  line-height:1.35; background:rgba(128,128,128,.08)}
 .perflab-code .k, .perflab-code .ow, .perflab-code .nf {color:#2b87c8; font-weight:600}
 .perflab-code .nv, .perflab-code .nb {color:#009e73}
 .perflab-code .mi, .perflab-code .mf, .perflab-code .no, .perflab-code .nd, .perflab-code .nl {color:#c9700a}
@@ -152,7 +150,10 @@ class SideBySide(list[Listing]):
 
 
 def code(text: str, language: str) -> str:
-    return f"<pre>{highlight(text, get_lexer_by_name(language), HtmlFormatter(nowrap=True))}</pre>"
+    # Inline, or JupyterLab's own rules for `pre` win and break lines in the middle of a word.
+    style = "margin:0;padding:.5em;max-height:40em;overflow:auto;white-space:pre;font-size:12px;line-height:1.35"
+    coloured = highlight(text, get_lexer_by_name(language), HtmlFormatter(nowrap=True))
+    return f'<pre style="{style};background-color:rgba(128,128,128,.08)">{coloured}</pre>'
 
 
 def grid(cells: Sequence[str], columns: int) -> str:
