@@ -186,7 +186,8 @@ def _run(result: Grade, kernel: Kernel, rival: Kernel | None, case: Case) -> Non
     result.baseline, result.speedup = rival.name, float(results.ratios("baseline").speedup[0])
     times = f"{words.duration(own.seconds)} against {words.duration(other.seconds)} on {case}."
     claim = f"{result.speedup:.3g}x the speed of" if isfinite(result.speedup) else "Too quick to compare with"
-    result.speed = f"{claim} {rival.name}: {times}" + " The machine was noisy; try again." * (own.noisy or other.noisy)
+    could_gain = result.ok and result.tier != "gold" and (own.noisy or other.noisy)
+    result.speed = f"{claim} {rival.name}: {times}" + " The machine was noisy; try again." * could_gain
 
 
 def marks(notebook: str | PathLike[str] | nbformat.NotebookNode) -> pd.DataFrame:
