@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal, InvalidOperation
 from functools import cached_property, lru_cache
 from typing import Any
@@ -184,7 +184,7 @@ class Kernel:
     def of(function: Kernel | Callable[..., Any], name: str = "") -> Kernel:
         """Make a kernel of a function that takes the inputs, then `out` if it fills one, then any parameters."""
         if isinstance(function, Kernel):
-            return Kernel(**{**vars(function), "name": name or function.name})
+            return replace(function, name=name or function.name)
         if not callable(function):
             raise TypeError(f"a kernel is a name, a function or a perflab.Kernel, not {function!r}")
         label = name or getattr(function, "__name__", type(function).__name__)

@@ -47,6 +47,9 @@ def read_toml(path: Path, seed: int) -> Workload:
         workload.cases = network_cases(tables(document, "cases") or [{}], layers_of(document))
     else:
         workload.cases = separate_cases(tables(document, "cases"), tables(document, "draws"), Random(seed))
+    operators = dict.fromkeys(case.operator for case in workload.cases)
+    for name in workload.kernels if operators else ():
+        choose("kernel", name, dict.fromkeys(kernel.name for operator in operators for kernel in operator.kernels))
     if "pad" in document:
         workload.useful_ops = {index: case.cost.ops for index, case in enumerate(workload.cases)}
         workload.cases = [padded(case, whole_numbers("pad", document["pad"])) for case in workload.cases]

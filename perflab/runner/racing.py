@@ -15,6 +15,7 @@ from perflab.measure.buffers import place
 from perflab.measure.correctness.agreement import Agreement, observe
 from perflab.model import Arrays, Call, Case, Cost, Kernel, Operator, Skip, whole_numbers
 from perflab.runner.running import run
+from perflab.runner.selection import labelled
 
 if TYPE_CHECKING:
     from perflab.results import Results
@@ -41,18 +42,16 @@ def race(
     The reference defaults to the first function. `bytes(size)` counts the bytes that one call must read, or is a pair,
     read and written; `ops(size)` counts its arithmetic. `options` are those of `run`.
     """
-    functions = [functions] if callable(functions) else functions
-    labelled = list(functions.items()) if isinstance(functions, Mapping) else [("", each) for each in functions]
-    if not labelled:
+    if not (entries := labelled(functions)):
         raise ValueError("there are no functions to race")
     given = {"setup": setup, "reference": reference, "bytes": bytes, "ops": ops}
-    for what, function in [*(("each function", each) for _, each in labelled), *given.items()]:
+    for what, function in [*(("each function", each) for _, each in entries), *given.items()]:
         if not callable(function) and (function is not None or what in ("setup", "each function")):
             raise TypeError(f"{what} must be callable, not {function!r}")
     sizes = values_of("shape", list(sizes) if isinstance(sizes, tuple) else sizes)
     shapes = [whole_numbers("size", np.rint(size) if isinstance(size, float) else size) for size in sizes]
     rank = len(shapes[0])
-    reference = reference or labelled[0][1]
+    reference = reference or entries[0][1]
     operator = Operator(
         name,
         reference,
@@ -65,7 +64,7 @@ def race(
     )
     kernels = [
         Kernel(Kernel.of(function, label).name, Contestant(function), sources=(function,))
-        for label, function in labelled
+        for label, function in entries
     ]
     results = run(expand({"operator": operator, "shape": shapes}), kernels, **options)
     results.context["checked"] = bool(check)

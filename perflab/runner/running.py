@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
-from importlib import import_module
 from math import inf
 from numbers import Integral, Real
 from time import monotonic
@@ -24,13 +23,12 @@ from perflab.measure.timing import foresight
 from perflab.model import Kernel
 from perflab.runner.planning import Group, plan
 from perflab.runner.progress import Progress, Reporter
-from perflab.runner.selection import is_installed
 
 if TYPE_CHECKING:
     from perflab.results import Results
 
 OUTDATED = 0.92  # a slowdown below this shows that the ceilings were measured at a bad moment
-_running = threading.Event()
+under_way = threading.Event()
 
 
 def run(
@@ -76,24 +74,24 @@ def run(
             travel.dumps(kernel, f"the kernel {kernel.name}")
 
     reporter = Reporter(sum(len(group.cases) * len(group.kernels) for group in groups), progress, on_event)
-    session = _Session(contest.Settings(int(seed), budget, (timeout or inf) / 10), reporter, isolate, timeout, stop)
+    state = _Run(contest.Settings(int(seed), budget, (timeout or inf) / 10), reporter, isolate, timeout, stop)
     stopped = False
-    _running.set()
+    under_way.set()
     try:
         with closing(reporter):
             for group in groups:
-                session.measure(group)
-            session.finish()
+                state.measure(group)
+            state.finish()
     except (worker.Stopped, KeyboardInterrupt):
         stopped = True
     finally:
-        _running.clear()
+        under_way.clear()
     context = {
         "workload": source.name,
         "description": source.description,
-        "machine": session.machine.to_dict(),
-        "versions": session.versions,
-        "blas": session.blas,
+        "machine": state.machine.to_dict(),
+        "versions": state.versions,
+        "blas": state.blas,
         "seed": int(seed),
         "date": datetime.now().astimezone().isoformat(timespec="seconds"),
         "stopped": stopped,
@@ -102,10 +100,10 @@ def run(
     }
     from perflab.results import Results  # here, because the worker has no use for pandas
 
-    return Results(session.rows, context)
+    return Results(state.rows, context)
 
 
-class _Session:
+class _Run:
     def __init__(
         self,
         settings: contest.Settings,
@@ -226,29 +224,3 @@ def _blame(error: Exception, rows: list[list[Row]]) -> None:
         message = f"setting up the case: {explain(error)}"
     for row in (row for each in rows for row in each):
         row.status, row.message = status, message
-
-
-def warm_up() -> None:
-    """Start the worker, and have it load the peers and measure the machine until a run needs it. Does not wait."""
-    threading.Thread(target=_warm_up, daemon=True, name="perflab warm-up").start()
-
-
-def _warm_up() -> None:
-    from perflab.operators import OPERATORS
-
-    kernels = (kernel for operator in OPERATORS.values() for kernel in operator.kernels)
-    peers = dict.fromkeys(each.requires for each in kernels if each.requires and each.default and is_installed(each))
-    with suppress(Exception):  # a run meets the same trouble, and has somewhere to report it
-        for module in ("perflab.operators", *peers):
-            if not _running.is_set():
-                list(worker.stream(_load, module))
-        if not _running.is_set():
-            limits.machine()
-
-
-def _load(module: str) -> Iterator[None]:
-    from numba.core.registry import cpu_target
-
-    import_module(module)
-    cpu_target.target_context.refresh()  # Numba's own imports, which it puts off until the first compilation
-    yield

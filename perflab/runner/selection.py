@@ -6,7 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
-from perflab.measure.isolation import travel
+from perflab.measure.isolation.user_code import from_file
 from perflab.model import Kernel, Operator, Skip, choose
 
 
@@ -26,7 +26,7 @@ def choose_for_each(
     if kernels is None:
         return {operator: _defaults(operator, preferred) for operator in operators}
     known = list(dict.fromkeys(kernel.name for operator in operators for kernel in operator.kernels))
-    wanted = [(label, _read(entry, label, known)) for label, entry in _entries(kernels)]
+    wanted = [(label, _read(entry, label, known)) for label, entry in labelled(kernels)]
     if not wanted:
         raise ValueError(f"`kernels` is empty; give functions, or names from {', '.join(known)}")
     return {
@@ -46,7 +46,8 @@ def _defaults(operator: Operator, preferred: Sequence[str]) -> list[Kernel]:
     return chosen
 
 
-def _entries(kernels: Any) -> list[tuple[str, Any]]:
+def labelled(kernels: Any) -> list[tuple[str, Any]]:
+    """One, several, or a dict by label, as (label or "", kernel)."""
     if isinstance(kernels, Mapping):
         return [(str(label), entry) for label, entry in kernels.items()]
     if isinstance(kernels, str):
@@ -59,7 +60,7 @@ def _read(entry: Any, label: str, known: Sequence[str]) -> Kernel | str:
         return Kernel.of(entry, label)
     path, _, function = entry.rpartition(":")
     if path.endswith(".py"):
-        return Kernel.of(travel.from_file(path, function), label or function)
+        return Kernel.of(from_file(path, function), label or function)
     if entry.endswith(".py"):
         raise ValueError(f"name the function too, as in {entry}:my_kernel")
     return choose("kernel", entry, known)

@@ -21,7 +21,7 @@ from perflab.measure.isolation import worker
 from perflab.model import Kernel, Operator
 from perflab.operators import find
 from perflab.results.words import counted
-from perflab.runner.selection import choose_kernels
+from perflab.runner.selection import choose_kernels, labelled
 from perflab.simd.instructions import Summary
 from perflab.simd.profile import HotLoop
 
@@ -57,8 +57,7 @@ def assembly(
         raise ValueError("give either the kernel's operator, such as 'relu', or args=(...) to call it with")
     tasks: list[tuple[Any, ...]]
     if operator is None:
-        labelled = given.items() if isinstance(given, dict) else [("", each) for each in given]
-        kernels, subject = [Kernel.of(each, label) for label, each in labelled], "the given arguments"
+        kernels, subject = [Kernel.of(each, label) for label, each in labelled(given)], "the given arguments"
         sent = tuple(
             Strided(a) if isolate and isinstance(a, np.ndarray) and not a.flags.forc else a for a in args or ()
         )

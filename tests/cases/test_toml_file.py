@@ -112,3 +112,9 @@ def test_heavy_libraries_wait_until_they_are_needed():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "perflab.peers" in loaded
     assert not {"pandas", "onnx", "numba", "torch", "onnxruntime", "ai_edge_litert"} & set(loaded)
+
+
+def test_a_misspelt_kernel_is_refused(tmp_path):
+    (path := tmp_path / "a.toml").write_text('kernels = ["tunde", "numpy"]\n[[cases]]\noperator = "relu"\n')
+    with pytest.raises(ValueError, match="unknown kernel 'tunde'; choose from scalar"):
+        workload(path)

@@ -22,6 +22,7 @@ import psutil
 from perflab.measure.hardware import memory
 from perflab.measure.isolation import task, travel
 from perflab.measure.isolation.task import Board, Stopped, doing
+from perflab.measure.isolation.user_code import user_files
 
 __all__ = ["Died", "Stopped", "doing", "shut_down", "stream"]
 
@@ -204,7 +205,7 @@ def stream(
 
 def _ready() -> _Worker:
     global _worker
-    files = travel.user_files()
+    files = user_files()
     if _worker is None or not _worker.is_current(files):
         shut_down()
         _worker = _Worker()

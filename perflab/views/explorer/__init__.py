@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from perflab.cases import builtin_workloads
 from perflab.model import Operator, choose
 from perflab.operators import OPERATORS
-from perflab.runner.running import warm_up
+from perflab.runner.warming import warm_up
 from perflab.views.explorer.catalogue import Catalogue
 
 if TYPE_CHECKING:
