@@ -122,3 +122,12 @@ def test_a_broken_reference_is_not_blamed_on_the_kernel():
 def test_a_misnamed_or_misplaced_output_is_explained(kernel, name):
     (failure,) = perflab.check(kernel, "relu", isolate=False).failures
     assert f"nothing to pass as `{name}`" in failure.message and "named `out`" in failure.message
+
+
+def test_a_skipped_column_is_blamed_on_the_operand_that_it_belongs_to():
+    def short(a, b, out):
+        np.matmul(a, b, out=out)
+        out[:, -1] = 0
+
+    (failure,) = perflab.check(short, "gemm", shape=(5, 7, 9), isolate=False).failures
+    assert failure.evidence.endswith("input 1 at [:, -1]")

@@ -116,3 +116,13 @@ def test_a_large_products_reference_is_not_kept_whole():
     finally:
         tracemalloc.stop()
     assert peak < 4 * out.size  # half of one float64 copy
+
+
+@pytest.mark.parametrize("dtype", ["f32", "qs8"])
+def test_an_element_that_still_holds_poison_is_said_to(dtype):
+    def short(x, out):
+        out[:-1] = np.maximum(x[:-1], 0)
+
+    case = perflab.sweep("relu", dtype=dtype, shape=100)[0]
+    assert "may be unwritten" in verify(short, case).message
+    assert "may be unwritten" not in verify(lambda x: x, case).message

@@ -75,6 +75,9 @@ class Checker:
         What the kernel raises is passed on.
         """
         outcome = self.verify_call(kernel, call)
+        if outcome.wrong is not None and self._holds_poison(call, outcome.wrong):
+            hint = "they hold what `out` was filled with beforehand, so they may be unwritten, or added to"
+            return replace(outcome, message=f"{outcome.message}; {hint}")
         if outcome.status != "ok" or getattr(call, "stand_in", None) or not self._sharper:
             return outcome
         sharper, difference = self._sharper
@@ -87,6 +90,12 @@ class Checker:
         finally:
             self.restore_inputs()
         return outcome
+
+    def _holds_poison(self, call: Callable[[], Any], where: np.ndarray) -> bool:
+        if self.old_out is not None or (isinstance(call, Call) and (call.returns or call.fetch)):
+            return False
+        values = self.out[where]
+        return bool((np.isnan(values) if is_float(values) else bits(values) == POISON_BYTE).all())
 
     @cached_property
     def _sharper(self) -> tuple[Checker, str] | None:

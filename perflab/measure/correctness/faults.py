@@ -135,15 +135,18 @@ class Diagnosis:
     def missing_term(self) -> Finding:
         if not self.sums:
             return None
+        ignored = []  # of several, the one that affects the fewest outputs fits the wrong ones best
         for number, array in enumerate(self.inputs):
             for axis, end in ((axis, end) for axis in range(np.ndim(array)) for end in (-1, 0)):
                 where: Any = (*[slice(None)] * axis, end)
                 other = array.copy(order="K")
                 other[where] = other[where] + 64 if other.dtype.kind == "f" else ~other[where]
                 inputs = substitute(self.inputs, number, other)
-                matters = self.wrong & (np.abs(self.expect(inputs).values - self.expected) > self.expectation.tolerance)
-                if np.array_equal(matters, self.wrong) and (self.run(inputs) == self.actual)[matters].all():
-                    return "missing term", f"the wrong elements ignore input {number} at [{':, ' * axis}{end}]"
+                affected = np.abs(self.expect(inputs).values - self.expected) > self.expectation.tolerance
+                if affected[self.wrong].all() and (self.run(inputs) == self.actual)[self.wrong].all():
+                    ignored.append((affected.sum(), f"input {number} at [{':, ' * axis}{end}]"))
+        if ignored:
+            return "missing term", f"the wrong elements ignore {min(ignored, key=lambda each: each[0])[1]}"
         if self.trial.values == INTEGERS and self.is_float:
             # Products of these inputs are 1, 2 or 4, and 2.25 on average; the inputs themselves 1 or 2, and 1.5.
             share = (self.errors * terms(self.case) / self.expectation.magnitude)[self.wrong]

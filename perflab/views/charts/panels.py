@@ -85,7 +85,7 @@ def arrange(results: Results, x: str | None) -> Arrangement:
         panels = split
     if panels.nunique() > MOST_PANELS:
         return Arrangement(along, labels(words[list(KINDS)]), lines=False)
-    return Arrangement(along, panels, lines=bool(x) or table[along].groupby(panels).nunique().max() >= LEAST_POINTS)
+    return Arrangement(along, panels, lines=bool(x) or table[along].groupby(panels).nunique().median() >= LEAST_POINTS)
 
 
 def short_names(results: Results) -> pd.Series:
