@@ -91,7 +91,7 @@ def unused(path: Path) -> Path:
 
 
 def finish(all_results: Sequence[Results]) -> NoReturn:
-    if any(results.context.get("stopped") for results in all_results):
+    if any(results.stopped for results in all_results):
         sys.exit(STOPPED)
     sys.exit(0 if all(results.ok and results.timed for results in all_results) else FAILED)
 
@@ -138,7 +138,7 @@ def run(workload: str, out: Path | None, quiet: bool, **options: Any) -> None:
     results = request.measure(request.read(workload), progress=not quiet)
     try:
         if out and results.rows:
-            out = unused(out) if results.context.get("stopped") else out
+            out = unused(out) if results.stopped else out
             results.save(out)
             click.echo(f"Saved {out}", err=True)
     finally:

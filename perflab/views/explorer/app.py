@@ -133,7 +133,7 @@ class Explorer(ipw.VBox):
                 while not wait([running], TICK).done:
                     self.progress.value, self.status.value = feed.fraction, feed.message
             self.results = results = running.result()
-            outcome = "Stopped after" if results.context.get("stopped") else "Done in"
+            outcome = "Stopped after" if results.stopped else "Done in"
             self._finish(f"{outcome} {time.perf_counter() - began:.1f} s: {words.counted(len(results), 'row')}")
             self.readout.update(results, results)
         except Exception as error:  # raised in a thread, it would reach nobody

@@ -73,8 +73,7 @@ class Choices:
         else:
             cases = literal(self.source.name if isinstance(self.source, Path) else self.source)
             if self.settings:
-                lines.append(call("cases = perflab.cases.workload", cases, self.settings))
-                lines[0] = "import perflab.cases"
+                lines.append(call("cases = perflab.workload", cases, self.settings))
                 cases = "cases"
         return "\n".join([*lines, call("results = perflab.run", cases, self.run), "results"])
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as ipw
-import psutil
 
 from perflab.cases import Workload, builtin_workloads
+from perflab.measure.hardware import processor
 from perflab.model import DTYPES, Operator, choose
 from perflab.views.explorer.catalogue import Catalogue
 from perflab.views.explorer.choices import Choices, dimensions
@@ -20,7 +20,7 @@ SWEEP = "Sweep an operator"
 
 
 def thread_counts() -> list[str]:
-    cores = psutil.cpu_count() or 1
+    cores = processor.cores()
     return [str(count) for count in sorted({cores, *(2**power for power in range(cores.bit_length()))})]
 
 
