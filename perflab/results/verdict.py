@@ -31,7 +31,7 @@ MOST_NAMED = 4  # kernels, passes or variants in one sentence
 def verdict(rows: Sequence[Row], paired: bool = True, stopped: bool = False, checked: bool = True) -> str:
     alone = points_of([row for row in rows if not row.network])
     passes = points_of(pass_rows(rows))
-    sentences = [failures(rows), *about_passes(passes, rows), *about_cases(alone, paired)]
+    sentences = [failures(rows), whole_network(rows), *about_passes(passes, rows), *about_cases(alone, paired)]
     if not alone and not passes:
         sentences.append(nothing_timed(rows))
     if not checked:
@@ -106,6 +106,22 @@ def about_cases(points: Points, paired: bool) -> Iterator[str]:
     yield the_rest(points, subject, others)
     if len(found) > 1 and (unclaimed := sum(each.verdict == NO_CLAIM for each in found)):
         yield f"No ratio is claimed for {counted(unclaimed, 'case')} where a peer's empty call is over half its time."
+
+
+def whole_network(rows: Sequence[Row]) -> str:
+    """Each operator has a pass of its own. They add up, unless they are other ways to run the same layers."""
+    layers = [row for row in rows if row.network]
+    names = [rivals[0].name for rivals in grouped(layers, attrgetter("point")).values()]
+    if len({row.operator for row in layers}) < 2 or len(set(names)) < len(names):
+        return ""
+    totals = {
+        kernel: sum(row.seconds * row.count for row in own)
+        for kernel, own in grouped(filter(is_timed, layers), attrgetter("kernel")).items()
+        if len(own) == len(names)
+    }
+    each = [f"{duration(totals[kernel])} for {kernel}" for kernel in sorted(totals, key=totals.__getitem__)]
+    total = f"The passes of {layers[0].network}, {len(names):,} layers in all, add up to"
+    return f"{total} {', '.join(each[:MOST_NAMED])}." if each else ""
 
 
 def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:

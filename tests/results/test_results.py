@@ -84,6 +84,13 @@ def test_layers_add_up_to_the_pass(row):
     )
 
 
+@pytest.mark.parametrize(("name", "adds_up"), [("pool1", True), ("conv1", False)])
+def test_the_passes_of_different_layers_add_up(row, name, adds_up):
+    pooling = row("tuned", 3 * US, 2, noise=0, name=name, network="net", operator="max_pool")
+    verdict = Results([*network(row), pooling]).verdict
+    assert verdict.startswith("The passes of net, 3 layers in all, add up to 10.0 us for tuned.") == adds_up
+
+
 @pytest.mark.parametrize("status", ["wrong", "skipped"])
 def test_a_pass_that_lacks_a_layer_has_no_time(row, status):
     passes = Results(network(row, tuned={"status": status, "message": "why"})).passes
