@@ -87,16 +87,12 @@ def _native_dot(builder: ir.IRBuilder, pair: tuple[Type, Type], sums: Any, a: An
     if pair == (types.int16, types.int16) and X86:
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
         return builder.add(sums, call(builder, f"llvm.x86.{name}", sums.type, [a, b]))
-    if pair == (types.int16, types.int16) and ARM:
-        halves = [[shuffle(builder, each, range(start, start + 4)) for each in (a, b)] for start in (0, 4)]
-        products = [call(builder, "llvm.aarch64.neon.smull.v4i32", sums.type, half) for half in halves]
-        return builder.add(sums, call(builder, "llvm.aarch64.neon.addp.v4i32", sums.type, products))
     return None
 
 
 @primitive
 def dot(typing: Any, sums: Vector, a: Vector, b: Vector) -> Typed:
-    """Add to each int32 lane the products of the four 8-bit, or two 16-bit, pairs that lie in its 32 bits.
+    """Add to each int32 lane the products of the four 8-bit, two 16-bit or one 32-bit pairs that lie in its 32 bits.
 
     Products are exact and the sum wraps. Fastest on one register of `DOT_TYPES`.
     """

@@ -20,5 +20,6 @@ CONVERTS_HALF = ARM or "f16c" in FEATURES
 X86_BYTE_DOT = ("avx512vnni" if AVX512 else "avxvnni") in FEATURES and REGISTER_BYTES > 16
 ARM_BYTE_DOT = ARM and ("dotprod" in FEATURES or CPU.startswith("apple-m"))
 
-# The operand types for which `dot` is fastest here.
-DOT_TYPES = (np.uint8, np.int8) if X86_BYTE_DOT else (np.int8, np.int8) if ARM_BYTE_DOT else (np.int16, np.int16)
+# The operand types for which `dot` takes one instruction here, or on x86 without VNNI two.
+_WIDE = np.int16 if X86 else np.int32
+DOT_TYPES = (np.uint8, np.int8) if X86_BYTE_DOT else (np.int8, np.int8) if ARM_BYTE_DOT else (_WIDE, _WIDE)

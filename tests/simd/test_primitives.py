@@ -198,7 +198,7 @@ def dotting(sums, a, b):
         simd.store(sums, i, simd.dot(simd.load(sums, i, LANES), x, y))
 
 
-@pytest.mark.parametrize("pair", [("u1", "i1"), ("i1", "i1"), ("u1", "u1"), ("i2", "i2")])
+@pytest.mark.parametrize("pair", [("u1", "i1"), ("i1", "i1"), ("u1", "u1"), ("i2", "i2"), ("i4", "i4")])
 def test_dot_is_exact_at_the_extremes(pair):
     a, b = (sample(np.dtype(each)) for each in pair)
     a[:8], b[:4], b[4:8] = np.iinfo(a.dtype).max, np.iinfo(b.dtype).max, np.iinfo(b.dtype).min

@@ -56,7 +56,7 @@ def operand(lines: np.ndarray, zero_point: int, lane: type) -> Operand:
         depth_step = 1
     elif len(lines) == 1 and depth_step != 1:
         line_step = 1
-    shift = zero_point if GROUP == 2 or lines.dtype.kind == "f" else np.iinfo(lines.dtype).min - np.iinfo(lane).min
+    shift = zero_point if GROUP < 4 or lines.dtype.kind == "f" else np.iinfo(lines.dtype).min - np.iinfo(lane).min
     return Operand(line_step, depth_step, np.int32(shift), np.int32(zero_point - shift))
 
 
@@ -181,5 +181,5 @@ def pack_rows(x: Any, how: Operand, rows: int, depth: int, strip: Any, pitch: in
 
 @inline
 def needs_sums(x: Any) -> bool:
-    """16-bit lanes have room to take off the whole zero point; 8-bit lanes have not."""
+    """Wider lanes have room to take off the whole zero point; 8-bit lanes have not."""
     return values_in_word(x) == 4

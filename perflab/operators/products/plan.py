@@ -21,6 +21,7 @@ TURNED_ROWS = 48  # of a transposed A, packed at once: whole vectors and whole t
 L1_WORDS = 4 << 10  # an operand this small stays in L1 wherever it lies, so packing gains nothing
 L2_WORDS = 256 << 10  # nor does it for one this small, if only a few tiles read each panel
 THIN = 4  # rows up to which a float product streams B once, without tiles
+THIN_FOR_DOTS = 16  # and up to which it does if both operands lie along a long k: packing would have to turn B
 
 A_PITCH = MOST_DEPTH + LANES  # not a power of two, or the rows would compete for the same sets of L1
 A_ROOM = TURNED_ROWS * MOST_DEPTH
@@ -66,19 +67,25 @@ def _evenly(total: int, most: int, unit: int) -> int:
     return max(1, -(-total // (max(1, -(-total // most)) * unit))) * unit
 
 
-def _swapping_pays(m: int, n: int, words: int, a_lies_along_k: bool, is_float: bool) -> bool:
+def _is_thin(rows: np.ndarray, columns: np.ndarray) -> bool:
+    """Both operands are given as lines x depth."""
+    suits_dots = rows.strides[1] == columns.strides[1] == rows.itemsize and rows.shape[1] >= LANES * len(rows)
+    return rows.dtype.kind == "f" and len(rows) <= min(len(columns), THIN_FOR_DOTS if suits_dots else THIN)
+
+
+def _swapping_pays(m: int, n: int, words: int, a_lies_along_k: bool) -> bool:
     """Vectors run along n, so a narrow product wastes lanes. Transposed it does not, but writes outputs one by one."""
-    if n >= m or (is_float and min(m, n) <= THIN):
-        return n < m
     turning = 6 if a_lies_along_k else 0  # vector operations to pack one vector
-    return (n + turning) * -(-m // LANES) * words + 2 * m * n < m * -(-n // LANES) * words * 0.9
+    return n < m and (n + turning) * -(-m // LANES) * words + 2 * m * n < m * -(-n // LANES) * words * 0.9
 
 
 def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> Product:
     (m, k), n, is_float = factors.a.shape, out.shape[1], out.dtype.kind == "f"
     group = 1 if is_float else GROUP
     sides, out_steps = [(factors.a, factors.a_zero), (factors.b.T, factors.b_zero)], [out.strides[0] // out.itemsize, 1]
-    if is_swapped := _swapping_pays(m, n, -(-k // group), factors.a.strides[1] == out.itemsize, is_float):
+    lines = [side for side, _ in sides]
+    is_thin, is_thin_swapped = _is_thin(*lines) and not packs_weights, n < m and _is_thin(*lines[::-1])
+    if is_swapped := is_thin_swapped or _swapping_pays(m, n, -(-k // group), factors.a.strides[1] == out.itemsize):
         m, n, sides, out_steps = n, m, sides[::-1], out_steps[::-1]
     a, b = operand(*sides[0], A_LANE), operand(*sides[1], B_LANE)
     is_packed = packs_weights and not is_swapped
@@ -95,7 +102,7 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
 
     return Product(
         *(m, n, k, a, b, out_steps[0], out_steps[1], rows, columns, depth, split_rows, is_swapped),
-        is_thin=is_float and m <= THIN and not is_packed,
+        is_thin=is_thin or is_thin_swapped,
         is_packed=is_packed,
         a_in_place=is_f32 and (a.depth_step == 1 or n <= COLUMNS or m * k <= L1_WORDS),
         b_in_place=is_f32

@@ -7,16 +7,18 @@ import numpy as np
 from perflab.operators.formats import is_quantised, widen
 from perflab.operators.products.epilogue import finish_row
 from perflab.operators.products.packing import Operand
-from perflab.operators.products.plan import THIN, Product
+from perflab.operators.products.plan import THIN_FOR_DOTS, Product
 from perflab.operators.products.tile import LANES
-from perflab.simd import bitcast, fma, load, load_first, local, pointer, share, splat, store, sum_lanes
+from perflab.simd import bitcast, fma, load, load_first, local, pointer, share, splat, store, sum_each
 from perflab.simd.inlining import by_type, inline
 
-CHUNK = 4096  # columns at a time: the sums of all rows stay in L1
+CHUNK = 4096  # columns at a time
+PITCH = CHUNK + LANES  # not a power of two, or the rows of sums would compete for the same sets of L1
 STRIP = 4 * LANES
 DEPTH = 4096 + LANES  # of the rows of A that are copied at a time
 STREAMS = 7  # of B; with the sums, they fit the 8 ways of L1 even if all fall in one set
 TOGETHER = 4  # dot products at once, which share their loads of A and hide each other's latency
+ROWS_TOGETHER = LANES // TOGETHER  # their sums make a square of vectors
 
 
 @inline
@@ -32,9 +34,6 @@ def add_scaled_rows(a: Any, a_how: Operand, b: Any, b_how: Operand, rows: int, w
 
     The rows of a turn lie far apart and the next turn takes the row after each, so B is read as a few long streams.
     """
-    for i in range(rows):
-        for j in range(0, width, STRIP):
-            store(sums, i * CHUNK + j, splat(np.float32(0), STRIP))
     turns = (k + STREAMS - 1) // STREAMS
     a_step, b_step = turns * a_how.depth_step, turns * b_how.depth_step
     least, longer = divmod(k, max(turns, 1))
@@ -43,62 +42,67 @@ def add_scaled_rows(a: Any, a_how: Operand, b: Any, b_how: Operand, rows: int, w
         for i in range(rows):
             values = pointer(a, i * a_how.line_step + turn * a_how.depth_step)
             for j in range(0, width, STRIP):
-                strip, total = pointer(b, turn * b_how.depth_step + j), load(sums, i * CHUNK + j, STRIP)
+                strip, total = pointer(b, turn * b_how.depth_step + j), load(sums, i * PITCH + j, STRIP)
                 if j + STRIP <= width:
                     total = _add_scaled_strip(total, values, a_step, strip, b_step, depth, STRIP)
                 else:
                     total = _add_scaled_strip(total, values, a_step, strip, b_step, depth, width - j)
-                store(sums, i * CHUNK + j, total)
+                store(sums, i * PITCH + j, total)
 
 
 @inline
-def _add_products(totals: Any, a: Any, b: Any, b_step: int, last: int, p: int, count: int) -> None:
-    from_a = load(a, p, LANES)
+def _add_products(totals: Any, a: Any, rows: int, b: Any, b_step: int, last: int, p: int, count: int) -> None:
     for each in range(TOGETHER):
-        totals[each] = fma(from_a, widen(load_first(b, min(each, last) * b_step + p, count, LANES)), totals[each])
+        from_b = widen(load_first(b, min(each, last) * b_step + p, count, LANES))
+        for row in range(rows):
+            totals[row * TOGETHER + each] = fma(load(a, row * DEPTH + p, LANES), from_b, totals[row * TOGETHER + each])
+
+
+@inline
+def _add_dots(a: Any, rows: int, b: Any, b_step: int, last: int, depth: int, sums: Any, sums_step: int) -> None:
+    """Add to `sums` the dot products of some rows of A with columns of B. Those after the `last` repeat it."""
+    zero, whole = splat(np.float32(0), LANES), depth - depth % LANES
+    totals, dots = local(zero, LANES), local(np.float32, LANES)
+    for each in range(LANES):
+        totals[each] = zero
+    for p in range(0, whole, LANES):
+        _add_products(totals, a, rows, b, b_step, last, p, LANES)
+    if whole < depth:
+        _add_products(totals, a, rows, b, b_step, last, whole, depth - whole)
+    store(dots, 0, sum_each(totals))
+    for each in range(last + 1):
+        for row in range(rows):
+            sums[row * PITCH + each * sums_step] += dots[row * TOGETHER + each]
 
 
 @inline
 def dot_products(a: Any, a_how: Operand, b: Any, b_how: Operand, rows: int, width: int, k: int, sums: Any) -> None:
     """For B stored by columns: each output is the dot product of two runs of memory."""
-    zero, copies = splat(np.float32(0), LANES), pointer(sums, THIN * CHUNK)
-    totals = local(zero, TOGETHER)
-    for front in range(0, max(k, 1), DEPTH):
+    copies, turns = pointer(sums, THIN_FOR_DOTS * PITCH), (width + TOGETHER - 1) // TOGETHER  # long streams again
+    for front in range(0, k, DEPTH):
         depth = min(DEPTH, k - front)
-        whole = depth - depth % LANES
         for i in range(rows):
             values = pointer(a, i * a_how.line_step + front * a_how.depth_step)
             if a_how.depth_step == 1:
                 for p in range(0, depth, LANES):
                     store(copies, i * DEPTH + p, widen(load_first(values, p, depth - p, LANES)))
             else:
-                store(copies, i * DEPTH + whole, zero)
+                store(copies, i * DEPTH + depth - depth % LANES, splat(np.float32(0), LANES))
                 for p in range(depth):
                     copies[i * DEPTH + p] = widen(values[p * a_how.depth_step])
-        turns = (width + TOGETHER - 1) // TOGETHER  # long streams again
         for j in range(turns):
             columns, step, last = pointer(b, j * b_how.line_step + front), turns * b_how.line_step, TOGETHER - 1
             while j + last * turns >= width:
                 last -= 1
-            for i in range(rows):
-                for each in range(TOGETHER):
-                    totals[each] = zero
-                for p in range(0, whole, LANES):
-                    _add_products(totals, pointer(copies, i * DEPTH), columns, step, last, p, LANES)
-                if whole < depth:
-                    _add_products(
-                        totals,
-                        pointer(copies, i * DEPTH),
-                        columns,
-                        step,
-                        last,
-                        whole,
-                        depth - whole,
-                    )
-                for each in range(TOGETHER):
-                    place = i * CHUNK + j + each * turns
-                    if each <= last:
-                        sums[place] = sum_lanes(totals[each]) + (sums[place] if front else np.float32(0))
+            i = 0
+            while i < rows:
+                some_rows, their_sums = pointer(copies, i * DEPTH), pointer(sums, i * PITCH + j)
+                if rows - i >= ROWS_TOGETHER:
+                    _add_dots(some_rows, ROWS_TOGETHER, columns, step, last, depth, their_sums, turns)
+                    i += ROWS_TOGETHER
+                else:
+                    _add_dots(some_rows, 1, columns, step, last, depth, their_sums, turns)
+                    i += 1
 
 
 @inline
@@ -107,13 +111,16 @@ def _multiply_thin(a: Any, b: Any, out: Any, product: Product, result: Any, memo
     first, last = share(product.n, STRIP, part, parts)
     for left in range(first, last, CHUNK):
         width, columns = min(CHUNK, last - left), pointer(b, left * product.b.line_step)
+        for i in range(product.m):
+            for j in range(0, width, STRIP):
+                store(sums, i * PITCH + j, splat(np.float32(0), STRIP))
         if product.b.depth_step == 1:
             dot_products(a, product.a, columns, product.b, product.m, width, product.k, sums)
         else:
             add_scaled_rows(a, product.a, columns, product.b, product.m, width, product.k, sums)
         for i in range(product.m):
             outputs = pointer(out, i * product.out_row_step + left * product.out_column_step)
-            finish_row(pointer(sums, i * CHUNK), width, result, outputs, product.out_column_step)
+            finish_row(pointer(sums, i * PITCH), width, result, outputs, product.out_column_step)
 
 
 @by_type

@@ -107,8 +107,8 @@ def _any_width(a: Strip, b: Rows, words: int, rows: int, tile: Rows, width: int,
 
 @inline
 def rows_to_take(left: int) -> int:
-    """Two tiles of four rows are quicker than one of six and one of two, which would wait for its loads."""
-    return ROWS if left >= ROWS and left != 8 else 4 if left >= 4 else 2 if left >= 2 else 1
+    """A tile of one or two rows waits for its loads, so the last rows are shared out more evenly."""
+    return ROWS if left == ROWS or left > 8 else 4 if left > ROWS else 3 if left == 5 else left
 
 
 @separate
@@ -118,6 +118,8 @@ def any_tile(a: Strip, b: Rows, words: int, rows: int, tile: Rows, width: int, a
         _any_width(a, b, words, ROWS, tile, width, ahead)
     elif rows == 4:
         _any_width(a, b, words, 4, tile, width, ahead)
+    elif rows == 3:
+        _any_width(a, b, words, 3, tile, width, ahead)
     elif rows == 2:
         _any_width(a, b, words, 2, tile, width, ahead)
     else:

@@ -97,6 +97,24 @@ def column_weights(across: Axis, left: int, columns: int, channels: int, weights
             store(weights, j * channels + c, splat(weight, lanes(weights)))
 
 
+@inline
+def whole_windows(down: Axis, first: int, last: int) -> tuple[int, int]:
+    """The outputs from `first` to `last` whose windows are wholly inside the image."""
+    while first < last and taps_inside(down, first)[1] < down.taps:
+        first += 1
+    while first < last and taps_inside(down, last - 1)[1] < down.taps:
+        last -= 1
+    return first, last
+
+
+@inline
+def last_line(first: int, step: int, stop: int) -> int:
+    last = TOGETHER - 1
+    while first + last * step >= stop:
+        last -= 1
+    return last
+
+
 @separate
 def pool_by_row(
     x: Any, out: Any, down: Axis, across: Axis, reduction: Any, tiling: Tiling, memory: Any, part: int, parts: int
@@ -112,13 +130,20 @@ def pool_by_row(
     # A vector of the line yields so many elements of output.
     given = ((one - channels) // (across.stride * channels) + 1) * channels if across.stride > 1 else one
     fits_register = tiling.columns == across.outputs and max(row_length + across.padding * channels, out_length) <= one
+    # The lines that are taken together lie far apart, so that each is one long stream, which the CPU prefetches.
     first_image, last_image, first_row, last_row = 0, tiling.images, 0, down.outputs
     if tiling.across_images:
         first_image, last_image = share(tiling.images, TOGETHER, part, parts)
-        source_pitch, out_pitch = down.size * row_length, down.outputs * out_length
+        image_turns = (last_image - first_image + TOGETHER - 1) // TOGETHER
+        source_pitch, out_pitch = image_turns * down.size * row_length, image_turns * down.outputs * out_length
     else:
         first_row, last_row = share(down.outputs, TOGETHER, part, parts)
-        source_pitch, out_pitch = down.stride * row_length, out_length
+    # Padding cuts the windows of the other rows short, each by another amount, so those go alone.
+    first_whole, last_whole = whole_windows(down, first_row, last_row)
+    row_turns = (last_whole - first_whole + TOGETHER - 1) // TOGETHER
+    if not tiling.across_images:
+        image_turns = tiling.images
+        source_pitch, out_pitch = row_turns * down.stride * row_length, row_turns * out_length
 
     for left in range(0, across.outputs, tiling.columns):
         columns = min(tiling.columns, across.outputs - left)
@@ -129,13 +154,14 @@ def pool_by_row(
         if is_average(reduction):
             column_weights(across, left, columns, channels, weights)
 
-        for image in range(first_image, last_image, TOGETHER if tiling.across_images else 1):
+        for image in range(first_image, first_image + image_turns):
             i = first_row
             while i < last_row:
                 top, rows = taps_inside(down, i)
-                last = min(TOGETHER, last_image - image if tiling.across_images else last_row - i) - 1
-                if not tiling.across_images and (rows < down.taps or taps_inside(down, i + last)[1] < rows):
-                    last = 0  # padding cuts these windows short, each by another amount
+                if tiling.across_images:
+                    last = last_line(image, image_turns, last_image)
+                else:
+                    last = last_line(i, row_turns, last_whole) if first_whole <= i < last_whole else 0
                 source = Lines(
                     pointer(x, (image * down.size + top) * row_length + first * channels), source_pitch, last
                 )
@@ -143,7 +169,7 @@ def pool_by_row(
                     pointer(out, (image * down.outputs + i) * out_length + left * channels), out_pitch, last
                 )
                 row_weight = np.float32(1) / np.float32(rows)
-                i += 1 if tiling.across_images else last + 1
+                i = last_whole if row_turns and i + 1 == first_whole + row_turns and not tiling.across_images else i + 1
                 if fits_register:
                     combine_lines(reduction, source, 0, row_step, rows, length, totals)
                     combine_in_registers(reduction, totals, length, order - margin, column_step, across.taps)
