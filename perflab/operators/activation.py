@@ -10,7 +10,7 @@ from perflab.model import DTYPES, QUANTISED, Arrays, Call, Case, Cost, Kernel, O
 from perflab.operators import arrays, parameters
 from perflab.operators.formats import is_half
 from perflab.operators.problems import blocks, random_array
-from perflab.operators.rungs import scalar_and_auto, team_for
+from perflab.operators.rungs import NEAR_BYTES, scalar_and_auto, team_for
 from perflab.simd import (
     REGISTER_BYTES,
     address,
@@ -87,13 +87,18 @@ def tuned_part(x: Any, out: Any, floor: Any, part: int, parts: int) -> None:
     aligned = min(stop, start + (-address(out, start) & 63) * lanes(x) // REGISTER_BYTES)
     if aligned > start:
         in_steps(x, out, floor, start, aligned, lanes(x))
-    if x.size * x.itemsize >= STREAM_BYTES and address(x, 0) != address(out, 0):
+    size = x.size * x.itemsize
+    if size <= NEAR_BYTES:
+        in_steps(x, out, floor, aligned, stop, step)
+        return
+    # From further away, unrolling only harms: LLVM reorders a step's vectors, which confuses the prefetcher.
+    if size >= STREAM_BYTES and address(x, 0) != address(out, 0):
         # An ordinary store first reads the line that it overwrites: half as much traffic again.
-        while aligned + step <= stop:
-            stream(out, aligned, rectify(load(x, aligned, step), floor))
-            aligned += step
+        while aligned + lanes(x) <= stop:
+            stream(out, aligned, rectify(load(x, aligned, lanes(x)), floor))
+            aligned += lanes(x)
         fence()
-    in_steps(x, out, floor, aligned, stop, step)
+    in_steps(x, out, floor, aligned, stop, lanes(x))
 
 
 def tuned(x: np.ndarray, out: np.ndarray, floor: Any, team: Team) -> None:
@@ -102,7 +107,8 @@ def tuned(x: np.ndarray, out: np.ndarray, floor: Any, team: Team) -> None:
 
 def _call(function: Any, case: Case, inputs: Arrays, out: np.ndarray, *rest: Any, vectorise: bool = True) -> Call:
     floor = np.uint16(0) if case.dtype == "f16" else out.dtype.type(case.arguments["zero_point"])
-    return specialise(function, *inputs, out, floor, *rest, vectorise=vectorise, layouts="CC")
+    x, out = (np.asarray(each).reshape(-1) for each in (*inputs, out))
+    return specialise(function, x, out, floor, *rest, vectorise=vectorise, layouts="CC")
 
 
 def _unrolling(name: str, function: Any) -> Kernel:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab import simd
-from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape, whole_numbers
+from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape, whole_number
 
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _MOST_PLANS = 512
@@ -111,6 +111,11 @@ def apply(
     return out
 
 
+def _flattening(entry: Callable[..., None]) -> Callable[..., None]:
+    """For a kernel that takes one axis, so that it is compiled once whatever the number of them."""
+    return lambda x, out, *rest: entry(x.ravel(), np.asarray(out).ravel(), *rest)
+
+
 def _guarding_the_pool(entry: Callable[..., None]) -> Callable[..., None]:
     def call(*args: Any) -> None:
         if not _pool.acquire(blocking=False):
@@ -124,10 +129,7 @@ def _guarding_the_pool(entry: Callable[..., None]) -> Callable[..., None]:
 
 
 def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: Hashable) -> np.ndarray:
-    count = whole_numbers("threads", threads)
-    if len(count) != 1 or count[0] < 1:
-        raise ValueError(f"threads must be 1 or more, not {threads!r}")
-    case = replace(problem.case, threads=count[0])
+    case = replace(problem.case, threads=whole_number("threads", threads, 1, 4096))
     dtype = DTYPES[case.dtype]
     if out is None:
         out = np.empty(problem.out_shape, dtype)
@@ -144,6 +146,8 @@ def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: H
     call: Any = tuned.prepare(case, arrays[:-1], arrays[-1])
     # The entry point skips Numba's dispatch on types, which the key has already settled.
     entry, rest = call.function.get_overload(call.function.signatures[0]), call.args[len(arrays) :]
+    if call.args[0].ndim != inputs[0].ndim:
+        entry = _flattening(entry)
     if rest[-1].size > 1:  # every tuned kernel takes its team last
         entry = _guarding_the_pool(entry)
     entry(*arrays, *rest)

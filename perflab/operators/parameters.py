@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from perflab.model import DTYPES, QUANTISED, Case, Parameter, whole_numbers
+from perflab.model import DTYPES, QUANTISED, Case, Parameter, whole_number, whole_numbers
 
 FLOATS = ("f32", "f16")
 LEAST_NORMAL, LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
@@ -25,13 +25,7 @@ def numbers(name: str, value: Any, count: int, form: str) -> tuple[float, ...]:
 
 
 def integer(name: str, default: int | None, low: int, high: int, **options: Any) -> Parameter:
-    def parse(value: Any) -> int:
-        found = whole_numbers(name, value)
-        if len(found) != 1 or not low <= found[0] <= high:
-            raise ValueError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
-        return found[0]
-
-    return Parameter(name, default, parse, **options)
+    return Parameter(name, default, lambda value: whole_number(name, value, low, high), **options)
 
 
 def pair(name: str, default: int | None, least: int, **options: Any) -> Parameter:

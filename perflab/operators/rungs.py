@@ -11,6 +11,7 @@ from perflab.model import Arrays, Call, Case, Kernel
 from perflab.simd.threads import Team
 
 Function = Callable[..., Any]
+NEAR_BYTES = 1 << 20  # an input that may stay in L2, where the order of reading matters little
 _this_thread = threading.local()
 
 

@@ -3,7 +3,9 @@
 import hashlib
 import pickle
 import sys
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import FunctionType
@@ -20,6 +22,8 @@ from numba.core.codegen import JITCodeLibrary
 from perflab.model import Call, as_bits
 from perflab.storage import cache_directory, write_to_cache
 
+KEPT_SECONDS = 90 * 24 * 3600
+
 
 @cache
 def _digest(source: Path) -> str:
@@ -29,6 +33,15 @@ def _digest(source: Path) -> str:
 
 # Taken at import: a file edited later is not the code that this process runs.
 _SHARED_SOURCES = [_digest(Path(__file__).parents[1] / folder) for folder in ("simd", "operators")]
+
+
+@cache
+def _prune(folder: Path) -> None:
+    """Each upgrade leaves a set of files behind. An old one that is still wanted is compiled again."""
+    with suppress(OSError):
+        for file in folder.iterdir():
+            if time.time() - file.stat().st_mtime > KEPT_SECONDS:
+                file.unlink()
 
 
 class _DiskCache(NullCache):
@@ -58,7 +71,9 @@ class _DiskCache(NullCache):
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses of this process
             return
-        write_to_cache(self._file(signature, result.target_context), serialize.dumps(result._reduce()))
+        file = self._file(signature, result.target_context)
+        write_to_cache(file, serialize.dumps(result._reduce()))
+        _prune(file.parent)
 
 
 class _ScalarLibrary(JITCodeLibrary):
@@ -95,7 +110,9 @@ def _dispatcher(function: Any, signature: tuple[Any, ...], vectorise: bool) -> A
         function.__qualname__ = name
     pipeline = compiler.Compiler if vectorise else ScalarCompiler
     dispatcher = numba.njit(function, pipeline_class=pipeline, nogil=True, error_model="numpy", _nrt=False)
-    dispatcher._cache = _DiskCache(function)
+    # The cache's key knows nothing of a closure's values, or of what a user's file imports.
+    if function.__module__.startswith("perflab.") and not function.__closure__:
+        dispatcher._cache = _DiskCache(function)
     dispatcher.compile(signature)
     dispatcher.disable_compile()
     return dispatcher

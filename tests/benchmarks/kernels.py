@@ -39,10 +39,10 @@ def tuned(name, threads=None):
 
 
 def read(x, sink):
-    total = simd.splat(np.float32(0), LANES)
+    total = simd.splat(np.int32(0), LANES)
     for i in range(0, x.size // 4 - LANES + 1, LANES):
-        total += simd.bitcast(simd.load(x, 4 * i, simd.lanes(x, 4)), np.float32)
-    simd.store(sink, 0, total)
+        total += simd.bitcast(simd.load(x, 4 * i, simd.lanes(x, 4)), np.int32)
+    simd.store(sink, 0, simd.bitcast(total, sink))
 
 
 def convert(x, sink):

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from numba.core import event
 from numpy.testing import assert_allclose, assert_array_equal
 
 import perflab
+from perflab.operators import OPERATORS
 
 DTYPES = [np.float32, np.float16, np.uint8, np.int8]
 FORMS = ["plain", "unaligned", "strided", "padded", "reversed", "transposed", "swapped", "odd strides"]
@@ -59,6 +61,20 @@ def assert_gives(expected, function, dtype, out_form, steps=0, **tolerances):
 def test_relu(dtype, shape, form, out_form, zero_point, seed):
     x, zero_point = stored(numbers(seed, shape, dtype), form), zero_point * (np.dtype(dtype).kind != "f")
     assert_gives(np.maximum(x, zero_point), lambda out: perflab.relu(x, zero_point, out=out), dtype, out_form)
+
+
+def test_relu_is_compiled_once_for_any_number_of_axes():
+    perflab.relu(np.ones(3, np.float32))
+    with event.install_recorder("numba:compile") as compiles:
+        for shape in ((), (2, 1, 2, 1, 2)):
+            assert_array_equal(perflab.relu(np.full(shape, -1, np.float32)), np.zeros(shape))
+    assert not compiles.buffer
+
+
+@pytest.mark.parametrize("size", [300_001, 4_200_001])
+def test_relu_beyond_the_caches(size):
+    x = np.resize(np.float32([-1, 2, np.nan, -3, 4]), size)
+    assert_array_equal(perflab.relu(x, out=np.ones(size + 1, np.float32)[1:], threads=2), np.maximum(x, 0))
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -130,6 +146,26 @@ def test_window_pooling(name, dtype, shape, data):
     assert_gives(expected.transpose(2, 0, 1, 3).transpose(order), pool, dtype, data.draw(forms), rtol=rounding)
 
 
+@pytest.mark.parametrize(
+    "shape", [(1, 203, 700, 1), (1, 211, 250, 3), (7, 150, 150, 1), (9, 61, 30, 9), (1, 30, 33, 300)]
+)
+@pytest.mark.parametrize("settings", [((3, 2), (1, 1), (1, 1), (2, 1)), ((5, 7), (2, 2), (2, 1), (3, 3))])
+def test_window_pooling_beyond_the_near_caches(shape, settings):
+    x = numbers(0, shape, np.float32).repeat(4, axis=1)
+    expected = OPERATORS["sum_pool"].reference(x, "nhwc", *settings)
+    assert_array_equal(perflab.sum_pool(x, *settings, threads=2), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("shape", [(50, 700, 2100), (700, 7, 4500), (13, 4200, 300), (2, 4200, 90), (2100, 130, 2049)])
+def test_gemm_of_several_blocks(shape, dtype):
+    m, n, k = shape
+    a, b = numbers(0, (m, k), dtype), numbers(1, (k, n), dtype)
+    expected = (a.astype(np.float32) @ b.astype(np.float32)).astype(dtype)
+    for left, right in ((a, b), (a, stored(b, "transposed")), (stored(a, "transposed"), b)):
+        assert_array_equal(perflab.gemm(left, right), expected)
+
+
 products = st.tuples(st.integers(0, 8) | sizes, st.integers(0, 8) | sizes, st.integers(0, 8) | sizes)
 
 
@@ -177,6 +213,8 @@ def large_calls():
         lambda **how: perflab.global_average_pool(images, **how),
         lambda **how: perflab.global_average_pool(images, "nchw", **how),
         lambda **how: perflab.average_pool(images, 3, 2, padding=1, **how),
+        lambda **how: perflab.sum_pool(a.reshape(1, 301, 550, 2), (5, 2), padding=1, **how),
+        lambda **how: perflab.gemm(a[:9], a.T, **how),
         lambda **how: perflab.gemm(a, b, **how),
         lambda **how: perflab.gemm(b.T, a[:40].T, **how),
         lambda **how: perflab.gemm(a[:2], b, **how),
@@ -213,7 +251,7 @@ UNIT = (1.0, 0)
         (lambda: perflab.relu(np.ones(3)), "float32, float16, uint8, int8, not float64"),
         (lambda: perflab.relu(BYTES, -1), "0 to 255, not -1"),
         (lambda: perflab.relu(IMAGE, 3), "zero_point"),
-        (lambda: perflab.relu(IMAGE, threads=0), "threads must be 1 or more"),
+        (lambda: perflab.relu(IMAGE, threads=0), "threads must be one whole number from 1"),
         (lambda: perflab.relu(IMAGE, out=[]), "not list"),
         (lambda: perflab.relu(IMAGE, out=BYTES), "out must be a float32 array"),
         (lambda: perflab.relu(IMAGE, out=stored(IMAGE, "read-only")), "read-only"),

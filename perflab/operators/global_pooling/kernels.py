@@ -7,13 +7,12 @@ import numpy as np
 from perflab.model import QUANTISED, Arrays, Call, Case, Kernel
 from perflab.operators.formats import Encoding, encode, encoding, widen
 from perflab.operators.global_pooling import tuned
-from perflab.operators.rungs import scalar_and_auto, scratch, team_for
+from perflab.operators.rungs import NEAR_BYTES, scalar_and_auto, scratch, team_for
 from perflab.simd import pointer
 from perflab.simd.compiled import specialise
 
 THREAD_BYTES = 512 << 10
 FOLDED_WIDTH = 512  # elements: wide enough that the ragged end of a row matters little
-NEAR_BYTES = 1 << 20  # an input that may stay in L2, where the order of reading matters little
 MANY_ROWS = {"f": 64, "u": 128, "i": 128}  # at once: floats drift little, and 8-bit sums fit 16 bits
 FEW_ROWS = 7  # streams that a prefetcher follows well; with the sums, they fit the 8 ways of one set of L1
 FLOAT_RUN = 32  # additions to one float32 sum, so that it drifts little

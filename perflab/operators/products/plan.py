@@ -88,7 +88,7 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
     if is_swapped := is_thin_swapped or _swapping_pays(m, n, -(-k // group), factors.a.strides[1] == out.itemsize):
         m, n, sides, out_steps = n, m, sides[::-1], out_steps[::-1]
     a, b = operand(*sides[0], A_LANE), operand(*sides[1], B_LANE)
-    is_packed = packs_weights and not is_swapped
+    is_packed = packs_weights and not is_swapped  # swapped, the weights are the few rows, and are used as they lie
 
     depth = _evenly(k, MOST_DEPTH if is_float else MOST_INTEGER_DEPTH * group, LANES * group)
     # Splitting rows has every thread pack all of B; splitting columns has every thread read all of A.

@@ -141,9 +141,10 @@ def pool_by_row(
     # Padding cuts the windows of the other rows short, each by another amount, so those go alone.
     first_whole, last_whole = whole_windows(down, first_row, last_row)
     row_turns = (last_whole - first_whole + TOGETHER - 1) // TOGETHER
+    row_gap = 1 if tiling.is_near else row_turns  # in a near cache, neighbours are better: they share input rows
     if not tiling.across_images:
         image_turns = tiling.images
-        source_pitch, out_pitch = row_turns * down.stride * row_length, row_turns * out_length
+        source_pitch, out_pitch = row_gap * down.stride * row_length, row_gap * out_length
 
     for left in range(0, across.outputs, tiling.columns):
         columns = min(tiling.columns, across.outputs - left)
@@ -161,7 +162,7 @@ def pool_by_row(
                 if tiling.across_images:
                     last = last_line(image, image_turns, last_image)
                 else:
-                    last = last_line(i, row_turns, last_whole) if first_whole <= i < last_whole else 0
+                    last = last_line(i, row_gap, last_whole) if first_whole <= i < last_whole else 0
                 source = Lines(
                     pointer(x, (image * down.size + top) * row_length + first * channels), source_pitch, last
                 )
@@ -169,7 +170,12 @@ def pool_by_row(
                     pointer(out, (image * down.outputs + i) * out_length + left * channels), out_pitch, last
                 )
                 row_weight = np.float32(1) / np.float32(rows)
-                i = last_whole if row_turns and i + 1 == first_whole + row_turns and not tiling.across_images else i + 1
+                if tiling.across_images:
+                    i += 1
+                elif tiling.is_near:
+                    i += last + 1
+                else:
+                    i = last_whole if row_turns and i + 1 == first_whole + row_turns else i + 1
                 if fits_register:
                     combine_lines(reduction, source, 0, row_step, rows, length, totals)
                     combine_in_registers(reduction, totals, length, order - margin, column_step, across.taps)

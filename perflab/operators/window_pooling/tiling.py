@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perflab.model import Case
+from perflab.operators.rungs import NEAR_BYTES
 from perflab.operators.window_pooling.windows import Axis
 from perflab.simd import inline, lanes
 
@@ -31,6 +32,7 @@ class Tiling(NamedTuple):
     by_pixel: bool
     uses_line: bool  # by pixel; not where windows hardly overlap
     across_images: bool  # by row, the lines taken together are one row of several images, or else several rows of one
+    is_near: bool
     part_bytes: int
 
 
@@ -60,6 +62,5 @@ def plan(case: Case, down: Axis, across: Axis, kept: np.dtype) -> Tiling:
     part_bytes = line_bytes * (uses_line if by_pixel else TOGETHER + 4 // kept.itemsize)
     across_images = images >= TOGETHER and down.outputs < TALL
     columns = across.outputs if by_pixel and not uses_line else columns
-    return Tiling(
-        images, channels, columns, line_bytes // kept.itemsize, by_pixel, uses_line, across_images, part_bytes
-    )
+    pitch, is_near = line_bytes // kept.itemsize, case.cost.working_set_bytes <= NEAR_BYTES
+    return Tiling(images, channels, columns, pitch, by_pixel, uses_line, across_images, is_near, part_bytes)
