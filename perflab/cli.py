@@ -104,7 +104,7 @@ def lab(arguments: tuple[str, ...]) -> None:
     Notebooks that FOLDER (by default perflab-notebooks) lacks are copied into it; none is ever overwritten.
     Options such as --no-browser and --port=8890 go to JupyterLab.
     """
-    from perflab.notebook_files import copy_notebooks, open_lab
+    from perflab.views.notebook_files import copy_notebooks, open_lab
 
     named = bool(arguments) and not arguments[0].startswith("-")
     folder = Path(arguments[0] if named else "perflab-notebooks")

@@ -21,7 +21,6 @@ LAYERS = [
     "measure",
     "results",
     "runner",
-    "notebook_files",
     "views",
     "cli",
     "__main__",

@@ -29,11 +29,14 @@ def several(value: Any) -> list[Any]:
 def assignments(value: Any, form: str) -> dict[str, Any]:
     if isinstance(value, Mapping):
         return dict(value)
-    pairs = [str(text).rpartition("=")[::2] for text in several(value)]
-    for name, text in pairs:
+    found: dict[str, Any] = {}
+    for written in several(value):
+        name, text = (part.strip() for part in str(written).rpartition("=")[::2])
         if not name:
             raise ValueError(f"write {form}, with an equals sign, not {text!r}")
-    return {name.strip(): text.strip() for name, text in pairs}
+        if found.setdefault(name, text) != text:
+            raise ValueError(f"`{name}` is set to both {found[name]} and {text}; give it one value")
+    return found
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ import vl_convert
 from nbconvert import TemplateExporter
 from papermill.translators import PythonTranslator
 
-from perflab.notebook_files import NOTEBOOKS, execute
 from perflab.results import Results
 from perflab.results.files import without_folders
 from perflab.storage import write_whole
 from perflab.views.display import LAB_VEGA_LITE
+from perflab.views.notebook_files import NOTEBOOKS, execute
 from perflab.views.report import Report
 
 

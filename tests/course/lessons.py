@@ -4,8 +4,8 @@ import re
 
 import nbformat
 
-from perflab.notebook_files import NOTEBOOKS, execute
 from perflab.views.grading import marks
+from perflab.views.notebook_files import NOTEBOOKS, execute
 
 LESSONS = sorted(NOTEBOOKS.glob("[0-9]-*.ipynb"))
 

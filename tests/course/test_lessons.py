@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from perflab.notebook_files import NOTEBOOKS
+from perflab.views.notebook_files import NOTEBOOKS
 from tests.course.lessons import LESSONS, read, run_with_solutions, tagged
 
 each_lesson = pytest.mark.parametrize("lesson", LESSONS, ids=lambda path: path.stem)

@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 import perflab
-from perflab import notebook_files
 from perflab.cli import main
 from perflab.results import Results
+from perflab.views import notebook_files
 
 US = 1e-6
 KERNELS = """
@@ -118,3 +118,8 @@ def test_lab_copies_notebooks_and_keeps_an_edited_one(cli, tmp_path, monkeypatch
     assert "Keeping your" in cli("lab perflab-notebooks").stdout and report.read_text() == "edited"
     assert opened == [("perflab-notebooks", ("--no-browser",)), ("perflab-notebooks", ())]
     assert notebook_files.copy_notebooks(notebook_files.NOTEBOOKS) == []
+
+
+def test_a_parameter_set_twice_is_refused():
+    done = CliRunner().invoke(main, ["run", "sum_pool", "--param", "window=2", "--param", "window=3"])
+    assert (done.exit_code, "both 2 and 3" in done.stderr) == (2, True)

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from papermill import PapermillExecutionError
 
 from perflab.cli import main
-from perflab.notebook_files import NOTEBOOKS, execute
 from perflab.results import Results
+from perflab.views.notebook_files import NOTEBOOKS, execute
 from perflab.views.report import Report
 
 

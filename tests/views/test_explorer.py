@@ -6,10 +6,10 @@ import papermill
 import pytest
 
 import perflab
-from perflab.notebook_files import NOTEBOOKS, execute
 from perflab.operators import OPERATORS
 from perflab.views.explorer import notebook
 from perflab.views.explorer.choices import sizes_between
+from perflab.views.notebook_files import NOTEBOOKS, execute
 
 SMALL = {"first": 100, "last": 1000, "points": 3}
 DOUBLE = perflab.Operator(

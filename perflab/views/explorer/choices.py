@@ -10,6 +10,7 @@ import numpy as np
 
 from perflab.cases import Workload, sweep, workload
 from perflab.model import Operator, Shape, whole_numbers
+from perflab.runner.request import assignments, listed
 from perflab.views.explorer.notebook import variable_name
 
 MOST_POINTS = 200
@@ -45,10 +46,7 @@ def shapes_along(operator: Operator, shape: str, axes: list[str], sizes: list[in
 
 def dimensions(text: str) -> dict[str, str]:
     """Read `batch_size=1, sequence_length=128`."""
-    pairs = [part.rpartition("=") for part in text.replace(";", ",").split(",") if part.strip()]
-    if not all(name.strip() for name, _, _ in pairs):
-        raise ValueError(f"dimensions are written as batch_size=1, sequence_length=128, not {text!r}")
-    return {name.strip(): size.strip() for name, _, size in pairs}
+    return assignments(listed(text.replace(";", ",")), "dimensions as batch_size=1, sequence_length=128")
 
 
 @dataclass(frozen=True)

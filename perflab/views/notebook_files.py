@@ -10,9 +10,9 @@ import zmq
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpecManager
 
-PACKAGE = Path(__file__).parent
-# Inside the package in a wheel, beside it in a checkout.
-NOTEBOOKS = PACKAGE / "notebooks" if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent / "notebooks"
+from perflab.storage import shipped
+
+NOTEBOOKS = shipped("notebooks")
 
 
 class OwnInterpreter(KernelSpecManager):
