@@ -121,10 +121,11 @@ def threads():
     for name in ("gemm", "bnnm"):
         cases = unchecked([case for case in network.cases if case.operator.name == name])
         kernels = {"one": tuned(name, 1), "two": tuned(name, 2), "peak one": bare_peak(1), "peak two": bare_peak(2)}
-        seconds = run(replace(network, cases=cases), kernels, threads=2, budget=0.1).passes.set_index("kernel").seconds
-        gain, peak_gain = seconds["one"] / seconds["two"], seconds["peak one"] / seconds["peak two"]
-        print(f"{name}: {duration(seconds['one'])} on one thread, {seconds['peak one'] / seconds['one']:.0%} of peak;")
-        print(f"  two threads gain {gain:.2f}x and the bare peak {peak_gain:.2f}x: {gain / peak_gain:.0%}", flush=True)
+        for _ in range(5):  # where the host puts two virtual cores changes from second to second
+            results = run(replace(network, cases=cases), kernels, threads=2, budget=0.03)
+            seconds = results.passes.set_index("kernel").seconds
+            gain, peak_gain = seconds["one"] / seconds["two"], seconds["peak one"] / seconds["peak two"]
+            print(f"{name}: two threads gain {gain:.2f}x, the bare peak {peak_gain:.2f}x: {gain / peak_gain:.0%}")
 
 
 def survey(seed):

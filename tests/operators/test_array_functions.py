@@ -197,6 +197,18 @@ def test_bnnm_as_if_in_unbounded_integers(shape, offsets, c_offset, c_mult, form
     assert_array_equal(perflab.bnnm(a, b, *offsets, c_offset, c_mult), expected.astype(np.uint8))
 
 
+@pytest.mark.parametrize(
+    "shape", [(1, 70, 64), (3, 4101, 200), (33, 9, 1000), (16, 21, 1024), (5, 6, 4096), (2, 3, 4097)]
+)
+@pytest.mark.parametrize("offsets", [(0, 128), (255, 3), (121, 133)])
+def test_bnnm_of_few_rows_or_columns(shape, offsets):
+    m, n, k = shape
+    a, b = (numbers(rows, (rows, k), np.uint8) for rows in (m, n))
+    sums = (a.astype(int) - offsets[0]) @ (b.astype(int) - offsets[1]).T
+    settings = (*offsets, -int(sums.min()), 2**29 // int(np.ptp(sums)))
+    assert_array_equal(perflab.bnnm(a, b, *settings), OPERATORS["bnnm"].reference(a, b, *settings))
+
+
 def test_sums_past_32_bits_do_not_overflow():
     a = np.full((2, 70_000), 255, np.uint8)  # each sum is 4.55e9
     assert (perflab.bnnm(a, a, c_offset=-(2**31), c_mult=1) == 255).all()

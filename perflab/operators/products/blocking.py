@@ -8,6 +8,7 @@ from perflab.operators.formats import is_quantised
 from perflab.operators.products.epilogue import finish, finish_row
 from perflab.operators.products.packing import (
     Operand,
+    as_words,
     needs_sums,
     pack_panel,
     pack_rows,
@@ -43,12 +44,6 @@ class Block(NamedTuple):
     columns: int
     front: int
     depth: int
-
-
-@by_type
-def as_words(memory: Any, x: Any) -> Any:
-    kind = np.int32 if is_quantised(x) else np.float32
-    return lambda memory, x: bitcast(memory, kind)
 
 
 @by_type
@@ -250,7 +245,7 @@ def multiply_in_blocks(
     if product.split_rows:
         first_row, last_row = share(product.m, ROWS, part, parts)
     else:
-        first_column, last_column = share(product.n, COLUMNS, part, parts)
+        first_column, last_column = share(product.n, COLUMNS if product.is_packed else LANES, part, parts)
     for top in range(first_row, last_row, product.rows):
         bottom = min(top + product.rows, last_row)
         for left in range(first_column, last_column, product.columns):

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from perflab import simd
 from perflab.model import QUANTISED, Arrays, Call, Case, Kernel, Skip
 from perflab.operators.formats import widen
 from perflab.operators.products.blocking import multiply_block, multiply_in_blocks, pack_weights
 from perflab.operators.products.epilogue import finish
 from perflab.operators.products.packing import GROUP, pack_panel
-from perflab.operators.products.plan import PART_BYTES, Factors, Product, plan
+from perflab.operators.products.plan import PART_BYTES, Factors, Product, most_parts, plan
 from perflab.operators.products.thin import multiply_thin
 from perflab.operators.products.tile import COLUMNS, LANES, ROWS, multiply_tile
 from perflab.operators.rungs import aligned_bytes, scalar_and_auto, scratch, team_for
@@ -122,6 +123,7 @@ def _prepare_tuned(case: Case, factors: Factors, out: np.ndarray) -> Call:
     words = -(-k // (GROUP if case.dtype in QUANTISED else 1))
     team = team_for(case, max(m, 2 * ROWS) * max(n, LANES) * words, THREAD_WORD_PRODUCTS)
     product = plan(factors, out, team.size, packs_weights=case.arguments["weights"] == "packed")
+    team = simd.team(min(team.size, most_parts(product, out.itemsize)))
     packed = memory = scratch(team.size * PART_BYTES)
     if product.is_packed:
         packed = aligned_bytes(4 * (words + k // product.depth + 1) * (n + LANES))

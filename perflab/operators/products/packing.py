@@ -61,6 +61,12 @@ def operand(lines: np.ndarray, zero_point: int, lane: type) -> Operand:
 
 
 @by_type
+def as_words(memory: Any, x: Any) -> Any:
+    kind = np.int32 if is_quantised(x) else np.float32
+    return lambda memory, x: bitcast(memory, kind)
+
+
+@by_type
 def values_in_word(x: Any) -> Any:
     count = GROUP if is_quantised(x) else 1
     return lambda x: count

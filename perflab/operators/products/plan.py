@@ -7,6 +7,7 @@ import numpy as np
 from perflab.operators.products.epilogue import Blend
 from perflab.operators.products.packing import GROUP, Operand, operand
 from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES, ROWS
+from perflab.operators.rungs import NEAR_BYTES
 
 # Block sizes, in words.
 LARGE_L2 = LANES == 16  # CPUs with AVX-512 have about 1 MiB; others as little as a quarter of that
@@ -21,7 +22,8 @@ TURNED_ROWS = 48  # of a transposed A, packed at once: whole vectors and whole t
 L1_WORDS = 4 << 10  # an operand this small stays in L1 wherever it lies, so packing gains nothing
 L2_WORDS = 256 << 10  # nor does it for one this small, if only a few tiles read each panel
 THIN = 4  # rows up to which a float product streams B once, without tiles
-THIN_FOR_DOTS = 16  # and up to which it does if both operands lie along a long k: packing would have to turn B
+THIN_FOR_DOTS = 16  # and up to which any product does if B lies along a long k: packing would have to turn B
+LEAST_STREAM_BYTES = 8 << 10
 
 A_PITCH = MOST_DEPTH + LANES  # not a power of two, or the rows would compete for the same sets of L1
 A_ROOM = TURNED_ROWS * MOST_DEPTH
@@ -69,8 +71,13 @@ def _evenly(total: int, most: int, unit: int) -> int:
 
 def _is_thin(rows: np.ndarray, columns: np.ndarray) -> bool:
     """Both operands are given as lines x depth."""
-    suits_dots = rows.strides[1] == columns.strides[1] == rows.itemsize and rows.shape[1] >= LANES * len(rows)
-    return rows.dtype.kind == "f" and len(rows) <= min(len(columns), THIN_FOR_DOTS if suits_dots else THIN)
+    (m, k), is_float = rows.shape, rows.dtype.kind == "f"
+    a_along, b_along = (each.strides[1] == each.itemsize for each in (rows, columns))
+    if is_float:
+        suits_dots = b_along and (a_along or len(columns) >= 4 * COLUMNS) and k >= LANES * m
+    else:
+        suits_dots = b_along and a_along and GROUP * LANES * m <= k <= GROUP * MOST_INTEGER_DEPTH
+    return m <= min(len(columns), THIN_FOR_DOTS if suits_dots else THIN * is_float)
 
 
 def _swapping_pays(m: int, n: int, words: int, a_lies_along_k: bool) -> bool:
@@ -92,7 +99,8 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
 
     depth = _evenly(k, MOST_DEPTH if is_float else MOST_INTEGER_DEPTH * group, LANES * group)
     # Splitting rows has every thread pack all of B; splitting columns has every thread read all of A.
-    imbalance = -(-n // (COLUMNS * parts)) * COLUMNS * parts / max(n, 1)
+    unit = COLUMNS if is_packed else LANES
+    imbalance = -(-n // (unit * parts)) * unit * parts / max(n, 1)
     split_rows = m > 2 * n or (m >= ROWS * parts and imbalance > 1 + 16 * parts / m)
     is_f32 = out.dtype == np.float32
     rereads_a = is_f32 and a.depth_step == 1 and 3 * ROWS < m <= REREAD_WORDS // depth and depth >= 256
@@ -111,3 +119,10 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
         and n * k <= (L2_WORDS if m <= 3 * ROWS else L1_WORDS),
         out_in_place=is_f32 and factors.result == Blend(np.float32(1), np.float32(0)) and k <= depth and not is_swapped,
     )
+
+
+def most_parts(product: Product, itemsize: int) -> int:
+    """Threads that share out a thin product cut B's rows into pieces. From memory, short pieces come no sooner."""
+    is_far = product.n * product.k * itemsize > 2 * NEAR_BYTES
+    has_streams = product.is_thin and product.b.depth_step != 1 and is_far
+    return product.n * itemsize // LEAST_STREAM_BYTES if has_streams else product.m * product.n

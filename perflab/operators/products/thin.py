@@ -1,21 +1,29 @@
-"""Float products with very few rows, which use each value of B too little for packing to pay."""
+"""Products with very few rows, which use each value of B too little for packing to pay."""
 
 from typing import Any
 
-import numpy as np
-
 from perflab.operators.formats import is_quantised, widen
 from perflab.operators.products.epilogue import finish_row
-from perflab.operators.products.packing import Operand
+from perflab.operators.products.packing import (
+    Operand,
+    as_words,
+    needs_sums,
+    pack_rows,
+    values_in_word,
+    words_along,
+    words_for,
+)
 from perflab.operators.products.plan import THIN_FOR_DOTS, Product
-from perflab.operators.products.tile import LANES
-from perflab.simd import bitcast, fma, load, load_first, local, pointer, share, splat, store, sum_each
+from perflab.operators.products.tile import LANES, multiply_add
+from perflab.simd import convert, fma, load, load_first, local, pointer, share, splat, store, sum_each
 from perflab.simd.inlining import by_type, inline
 
+MOST_ROWS = THIN_FOR_DOTS + 1
+FOUR_ONES = 0x01010101
 CHUNK = 4096  # columns at a time
 PITCH = CHUNK + LANES  # not a power of two, or the rows of sums would compete for the same sets of L1
 STRIP = 4 * LANES
-DEPTH = 4096 + LANES  # of the rows of A that are copied at a time
+DEPTH = 4096 + LANES  # words of the rows of A that are copied at a time
 STREAMS = 7  # of B; with the sums, they fit the 8 ways of L1 even if all fall in one set
 TOGETHER = 4  # dot products at once, which share their loads of A and hide each other's latency
 ROWS_TOGETHER = LANES // TOGETHER  # their sums make a square of vectors
@@ -51,79 +59,89 @@ def add_scaled_rows(a: Any, a_how: Operand, b: Any, b_how: Operand, rows: int, w
 
 
 @inline
-def _add_products(totals: Any, a: Any, rows: int, b: Any, b_step: int, last: int, p: int, count: int) -> None:
+def _add_products(totals: Any, a: Any, rows: int, b: Any, how: Operand, step: int, last: int, depth: int) -> None:
     for each in range(TOGETHER):
-        from_b = widen(load_first(b, min(each, last) * b_step + p, count, LANES))
+        from_b = words_along(pointer(b, min(each, last) * step), how, depth)
         for row in range(rows):
-            totals[row * TOGETHER + each] = fma(load(a, row * DEPTH + p, LANES), from_b, totals[row * TOGETHER + each])
+            place = row * TOGETHER + each
+            totals[place] = multiply_add(totals[place], load(a, row * DEPTH, LANES), from_b)
 
 
 @inline
-def _add_dots(a: Any, rows: int, b: Any, b_step: int, last: int, depth: int, sums: Any, sums_step: int) -> None:
+def _add_dots(a: Any, rows: int, b: Any, how: Operand, apart: int, last: int, depth: int, sums: Any) -> None:
     """Add to `sums` the dot products of some rows of A with columns of B. Those after the `last` repeat it."""
-    zero, whole = splat(np.float32(0), LANES), depth - depth % LANES
-    totals, dots = local(zero, LANES), local(np.float32, LANES)
+    zero, group, step = splat(convert(0, sums), LANES), values_in_word(b), apart * how.line_step
+    totals, dots, word = local(zero, LANES), local(sums[0], LANES), 0
     for each in range(LANES):
         totals[each] = zero
-    for p in range(0, whole, LANES):
-        _add_products(totals, a, rows, b, b_step, last, p, LANES)
-    if whole < depth:
-        _add_products(totals, a, rows, b, b_step, last, whole, depth - whole)
+    while (word + LANES) * group <= depth:
+        _add_products(totals, pointer(a, word), rows, pointer(b, word * group), how, step, last, LANES * group)
+        word += LANES
+    if word * group < depth:
+        _add_products(totals, pointer(a, word), rows, pointer(b, word * group), how, step, last, depth - word * group)
     store(dots, 0, sum_each(totals))
     for each in range(last + 1):
         for row in range(rows):
-            sums[row * PITCH + each * sums_step] += dots[row * TOGETHER + each]
+            sums[row * PITCH + each * apart] += dots[row * TOGETHER + each]
 
 
 @inline
-def dot_products(a: Any, a_how: Operand, b: Any, b_how: Operand, rows: int, width: int, k: int, sums: Any) -> None:
+def dot_products(a: Any, b: Any, product: Product, width: int, sums: Any) -> None:
     """For B stored by columns: each output is the dot product of two runs of memory."""
-    copies, turns = pointer(sums, THIN_FOR_DOTS * PITCH), (width + TOGETHER - 1) // TOGETHER  # long streams again
-    for front in range(0, k, DEPTH):
-        depth = min(DEPTH, k - front)
-        for i in range(rows):
-            values = pointer(a, i * a_how.line_step + front * a_how.depth_step)
-            if a_how.depth_step == 1:
-                for p in range(0, depth, LANES):
-                    store(copies, i * DEPTH + p, widen(load_first(values, p, depth - p, LANES)))
-            else:
-                store(copies, i * DEPTH + depth - depth % LANES, splat(np.float32(0), LANES))
+    copies, turns = pointer(sums, MOST_ROWS * PITCH), (width + TOGETHER - 1) // TOGETHER  # long streams again
+    m, how, terms = product.m, product.a, local(sums[0], MOST_ROWS)
+    rows = m + (needs_sums(a) and how.zero != 0)  # a last row of ones gives the sums of B's columns
+    for front in range(0, product.k, DEPTH * values_in_word(a)):
+        depth = min(DEPTH * values_in_word(a), product.k - front)
+        if how.depth_step == 1:
+            pack_rows(pointer(a, front), how, m, depth, copies, DEPTH, -product.b.zero, terms)
+        else:  # only ever floats
+            for i in range(m):
+                store(copies, i * DEPTH + (depth - 1) // LANES * LANES, splat(convert(0, sums), LANES))
                 for p in range(depth):
-                    copies[i * DEPTH + p] = widen(values[p * a_how.depth_step])
+                    copies[i * DEPTH + p] = widen(a[i * how.line_step + (front + p) * how.depth_step])
+        for word in range(0, words_for(a, depth) if rows > m else 0, LANES):
+            store(copies, m * DEPTH + word, splat(convert(FOUR_ONES, sums), LANES))
         for j in range(turns):
-            columns, step, last = pointer(b, j * b_how.line_step + front), turns * b_how.line_step, TOGETHER - 1
+            columns, last, i = pointer(b, j * product.b.line_step + front), TOGETHER - 1, 0
             while j + last * turns >= width:
                 last -= 1
-            i = 0
             while i < rows:
                 some_rows, their_sums = pointer(copies, i * DEPTH), pointer(sums, i * PITCH + j)
                 if rows - i >= ROWS_TOGETHER:
-                    _add_dots(some_rows, ROWS_TOGETHER, columns, step, last, depth, their_sums, turns)
+                    _add_dots(some_rows, ROWS_TOGETHER, columns, product.b, turns, last, depth, their_sums)
                     i += ROWS_TOGETHER
                 else:
-                    _add_dots(some_rows, 1, columns, step, last, depth, their_sums, turns)
+                    _add_dots(some_rows, 1, columns, product.b, turns, last, depth, their_sums)
                     i += 1
-
-
-@inline
-def _multiply_thin(a: Any, b: Any, out: Any, product: Product, result: Any, memory: Any, part: int, parts: int) -> None:
-    sums = bitcast(memory, np.float32)
-    first, last = share(product.n, STRIP, part, parts)
-    for left in range(first, last, CHUNK):
-        width, columns = min(CHUNK, last - left), pointer(b, left * product.b.line_step)
-        for i in range(product.m):
-            for j in range(0, width, STRIP):
-                store(sums, i * PITCH + j, splat(np.float32(0), STRIP))
-        if product.b.depth_step == 1:
-            dot_products(a, product.a, columns, product.b, product.m, width, product.k, sums)
-        else:
-            add_scaled_rows(a, product.a, columns, product.b, product.m, width, product.k, sums)
-        for i in range(product.m):
-            outputs = pointer(out, i * product.out_row_step + left * product.out_column_step)
-            finish_row(pointer(sums, i * PITCH), width, result, outputs, product.out_column_step)
+        for i in range(m if needs_sums(a) else 0):  # 8-bit products are thin only if they are one block deep
+            for j in range(0, width, LANES):
+                column_terms = (load(sums, m * PITCH + j, LANES) - depth * product.b.zero) * how.zero
+                store(sums, i * PITCH + j, load(sums, i * PITCH + j, LANES) + terms[i] - column_terms)
 
 
 @by_type
-def multiply_thin(a: Any, b: Any, out: Any, product: Any, result: Any, memory: Any, part: Any, parts: Any) -> Any:
-    """No 8-bit product is thin: its values must be packed into words anyway."""
-    return (lambda a, b, out, product, result, memory, part, parts: None) if is_quantised(a) else _multiply_thin.py_func
+def _by_rows_of_b(a: Any, b: Any, product: Any, width: Any, sums: Any) -> Any:
+    if is_quantised(a):  # never planned: such values would have to be packed into words anyway
+        return lambda a, b, product, width, sums: None
+    return lambda a, b, product, width, sums: add_scaled_rows(
+        a, product.a, b, product.b, product.m, width, product.k, sums
+    )
+
+
+@inline
+def multiply_thin(a: Any, b: Any, out: Any, product: Product, result: Any, memory: Any, part: int, parts: int) -> None:
+    sums = as_words(memory, a)
+    first, last = share(product.n, STRIP, part, parts)
+    for left in range(first, last, CHUNK):
+        width, columns = min(CHUNK, last - left), pointer(b, left * product.b.line_step)
+        for i in range(product.m + needs_sums(a)):
+            for j in range(0, width, STRIP):
+                store(sums, i * PITCH + j, splat(convert(0, sums), STRIP))
+        if product.b.depth_step == 1:
+            dot_products(a, columns, product, width, sums)
+        else:
+            _by_rows_of_b(a, columns, product, width, sums)
+        for i in range(product.m):
+            outputs = pointer(out, i * product.out_row_step + left * product.out_column_step)
+            finish_row(pointer(sums, i * PITCH), width, result, outputs, product.out_column_step)

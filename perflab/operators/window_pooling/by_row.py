@@ -195,11 +195,8 @@ def pool_by_row(
                     if across.stride > 1:
                         for line in range(TOGETHER):
                             totals[line] = permute(totals[line], order)
-                    write_lines(
-                        reduction,
-                        totals,
-                        load(weights, done, one) * row_weight,
-                        outputs,
-                        done,
-                        columns * channels - done,
-                    )
+                    scale, remaining = load(weights, done, one) * row_weight, columns * channels - done
+                    if remaining >= one:  # as a constant, it needs no mask
+                        write_lines(reduction, totals, scale, outputs, done, one)
+                    else:
+                        write_lines(reduction, totals, scale, outputs, done, remaining)
