@@ -108,7 +108,7 @@ def tuned(x: np.ndarray, out: np.ndarray, floor: Any, team: Team) -> None:
 def _call(function: Any, case: Case, inputs: Arrays, out: np.ndarray, *rest: Any, vectorise: bool = True) -> Call:
     floor = np.uint16(0) if case.dtype == "f16" else out.dtype.type(case.arguments["zero_point"])
     x, out = (np.asarray(each).reshape(-1) for each in (*inputs, out))
-    return specialise(function, x, out, floor, *rest, vectorise=vectorise, layouts="CC")
+    return specialise(function, x, out, floor, *rest, vectorise=vectorise)
 
 
 def _unrolling(name: str, function: Any) -> Kernel:

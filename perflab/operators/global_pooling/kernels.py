@@ -55,7 +55,7 @@ def _prepare_loops(case: Case, inputs: Arrays, out: np.ndarray, vectorise: bool)
     offset, how = _arithmetic(case)
     sums = np.empty(case.shape[3], np.int64 if case.dtype in QUANTISED else np.float32)
     loops = loops_nhwc if case.layout == "nhwc" else loops_nchw
-    return specialise(loops, *inputs, out, sums, sums.dtype.type(offset), how, vectorise=vectorise, layouts="AAC")
+    return specialise(loops, *inputs, out, sums, sums.dtype.type(offset), how, vectorise=vectorise, layouts="AA")
 
 
 def _prepare_tuned(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
@@ -72,7 +72,7 @@ def _prepare_tuned(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
     offset, how = _arithmetic(case)
     walk = tuned.Walk(positions, channels, pixel_step, channel_step, fold, rows_at_once, run, float(offset), one)
     team = team_for(case, x.nbytes, THREAD_BYTES)
-    return specialise(tuned.tuned, x, out, walk, how, scratch(team.size * tuned.PART_BYTES), team, layouts="AAC")
+    return specialise(tuned.tuned, x, out, walk, how, scratch(team.size * tuned.PART_BYTES), team, layouts="AA")
 
 
 KERNELS = (

@@ -11,7 +11,7 @@ from perflab.operators.formats import widen
 from perflab.operators.products.blocking import multiply_block, multiply_in_blocks, pack_weights
 from perflab.operators.products.epilogue import finish
 from perflab.operators.products.packing import GROUP, pack_panel
-from perflab.operators.products.plan import PART_BYTES, Factors, Product, most_parts, plan
+from perflab.operators.products.plan import PART_BYTES, Factors, Product, plan, useful_parts
 from perflab.operators.products.thin import multiply_thin
 from perflab.operators.products.tile import COLUMNS, LANES, ROWS, multiply_tile
 from perflab.operators.rungs import aligned_bytes, scalar_and_auto, scratch, team_for
@@ -114,7 +114,7 @@ Describe = Callable[[Case, Arrays], Factors]
 def _prepare_loops(function: Any, case: Case, factors: Factors, out: np.ndarray, vectorise: bool = True) -> Call:
     kind = np.int64 if case.dtype in QUANTISED else np.float32
     arguments = (factors.a, factors.b, out, (kind(factors.a_zero), kind(factors.b_zero)), factors.result)
-    layouts = case.layout.replace("n", "C").replace("t", "A") + "CC"
+    layouts = case.layout.replace("n", "C").replace("t", "A")
     return specialise(function, *arguments, np.empty(case.shape[1], kind), vectorise=vectorise, layouts=layouts)
 
 
@@ -123,12 +123,12 @@ def _prepare_tuned(case: Case, factors: Factors, out: np.ndarray) -> Call:
     words = -(-k // (GROUP if case.dtype in QUANTISED else 1))
     team = team_for(case, max(m, 2 * ROWS) * max(n, LANES) * words, THREAD_WORD_PRODUCTS)
     product = plan(factors, out, team.size, packs_weights=case.arguments["weights"] == "packed")
-    team = simd.team(min(team.size, most_parts(product, out.itemsize)))
+    team = simd.team(useful_parts(product, out.itemsize, team.size))
     packed = memory = scratch(team.size * PART_BYTES)
     if product.is_packed:
         packed = aligned_bytes(4 * (words + k // product.depth + 1) * (n + LANES))
-        specialise(pack_weights, factors.b, product, packed, layouts="AC")()
-    return specialise(tuned, factors.a, factors.b, out, product, factors.result, packed, memory, team, layouts="AAACC")
+        specialise(pack_weights, factors.b, product, packed, layouts="A")()
+    return specialise(tuned, factors.a, factors.b, out, product, factors.result, packed, memory, team, layouts="AAA")
 
 
 def float_rungs(describe: Describe) -> list[Kernel]:
@@ -137,7 +137,7 @@ def float_rungs(describe: Describe) -> list[Kernel]:
             if case.dtype in QUANTISED or case.layout[1] != "n":
                 raise Skip("this rung is for floats, with B stored by rows")
             panel = aligned_bytes(4 * case.shape[2] * COLUMNS).view(np.float32)
-            return specialise(function, *inputs, out, describe(case, inputs).result, panel, layouts="ACCC")
+            return specialise(function, *inputs, out, describe(case, inputs).result, panel, layouts="A")
 
         return Kernel(name, prepare, default=False, sources=(function, column_of_tiles))
 

@@ -121,8 +121,8 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
     )
 
 
-def most_parts(product: Product, itemsize: int) -> int:
+def useful_parts(product: Product, itemsize: int, offered: int) -> int:
     """Threads that share out a thin product cut B's rows into pieces. From memory, short pieces come no sooner."""
     is_far = product.n * product.k * itemsize > 2 * NEAR_BYTES
     has_streams = product.is_thin and product.b.depth_step != 1 and is_far
-    return product.n * itemsize // LEAST_STREAM_BYTES if has_streams else product.m * product.n
+    return min(offered, product.n * itemsize // LEAST_STREAM_BYTES if has_streams else product.m * product.n)

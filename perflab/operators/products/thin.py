@@ -15,6 +15,7 @@ from perflab.operators.products.packing import (
 )
 from perflab.operators.products.plan import THIN_FOR_DOTS, Product
 from perflab.operators.products.tile import LANES, multiply_add
+from perflab.operators.streams import last_stream
 from perflab.simd import convert, fma, load, load_first, local, pointer, share, splat, store, sum_each
 from perflab.simd.inlining import by_type, inline
 
@@ -37,17 +38,18 @@ def _add_scaled_strip(total: Any, a: Any, a_step: int, b: Any, b_step: int, dept
 
 
 @inline
-def add_scaled_rows(a: Any, a_how: Operand, b: Any, b_how: Operand, rows: int, width: int, k: int, sums: Any) -> None:
+def add_scaled_rows(a: Any, b: Any, product: Product, width: int, sums: Any) -> None:
     """For B stored by rows: add a few at a time, each times one value of A.
 
     The rows of a turn lie far apart and the next turn takes the row after each, so B is read as a few long streams.
     """
+    a_how, b_how, k = product.a, product.b, product.k
     turns = (k + STREAMS - 1) // STREAMS
     a_step, b_step = turns * a_how.depth_step, turns * b_how.depth_step
     least, longer = divmod(k, max(turns, 1))
     for turn in range(turns):
         depth = least + (turn < longer)
-        for i in range(rows):
+        for i in range(product.m):
             values = pointer(a, i * a_how.line_step + turn * a_how.depth_step)
             for j in range(0, width, STRIP):
                 strip, total = pointer(b, turn * b_how.depth_step + j), load(sums, i * PITCH + j, STRIP)
@@ -103,9 +105,8 @@ def dot_products(a: Any, b: Any, product: Product, width: int, sums: Any) -> Non
         for word in range(0, words_for(a, depth) if rows > m else 0, LANES):
             store(copies, m * DEPTH + word, splat(convert(FOUR_ONES, sums), LANES))
         for j in range(turns):
-            columns, last, i = pointer(b, j * product.b.line_step + front), TOGETHER - 1, 0
-            while j + last * turns >= width:
-                last -= 1
+            columns, i = pointer(b, j * product.b.line_step + front), 0
+            last = last_stream(TOGETHER, j, turns, width)
             while i < rows:
                 some_rows, their_sums = pointer(copies, i * DEPTH), pointer(sums, i * PITCH + j)
                 if rows - i >= ROWS_TOGETHER:
@@ -124,9 +125,7 @@ def dot_products(a: Any, b: Any, product: Product, width: int, sums: Any) -> Non
 def _by_rows_of_b(a: Any, b: Any, product: Any, width: Any, sums: Any) -> Any:
     if is_quantised(a):  # never planned: such values would have to be packed into words anyway
         return lambda a, b, product, width, sums: None
-    return lambda a, b, product, width, sums: add_scaled_rows(
-        a, product.a, b, product.b, product.m, width, product.k, sums
-    )
+    return add_scaled_rows.py_func
 
 
 @inline

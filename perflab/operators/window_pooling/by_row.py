@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab.operators.formats import narrow
+from perflab.operators.streams import last_stream
 from perflab.operators.window_pooling.tiling import TOGETHER, Tiling, span_of
 from perflab.operators.window_pooling.windows import Axis, combine, is_average, operand, taps_inside, weigh
 from perflab.simd import (
@@ -107,14 +108,6 @@ def whole_windows(down: Axis, first: int, last: int) -> tuple[int, int]:
     return first, last
 
 
-@inline
-def last_line(first: int, step: int, stop: int) -> int:
-    last = TOGETHER - 1
-    while first + last * step >= stop:
-        last -= 1
-    return last
-
-
 @separate
 def pool_by_row(
     x: Any, out: Any, down: Axis, across: Axis, reduction: Any, tiling: Tiling, memory: Any, part: int, parts: int
@@ -160,9 +153,9 @@ def pool_by_row(
             while i < last_row:
                 top, rows = taps_inside(down, i)
                 if tiling.across_images:
-                    last = last_line(image, image_turns, last_image)
+                    last = last_stream(TOGETHER, image, image_turns, last_image)
                 else:
-                    last = last_line(i, row_gap, last_whole) if first_whole <= i < last_whole else 0
+                    last = last_stream(TOGETHER, i, row_gap, last_whole) if first_whole <= i < last_whole else 0
                 source = Lines(
                     pointer(x, (image * down.size + top) * row_length + first * channels), source_pitch, last
                 )

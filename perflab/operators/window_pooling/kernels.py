@@ -59,14 +59,14 @@ def ladder(kind: type) -> tuple[Kernel, ...]:
         if case.layout == "nchw":
             x, out = (each.reshape(-1, *each.shape[2:], 1) for each in (x, out))
         totals = np.empty(x.shape[3], type(reduction.nothing))
-        return specialise(loops, x, out, *axes_of(case), reduction, totals, vectorise=vectorise, layouts="CCC")
+        return specialise(loops, x, out, *axes_of(case), reduction, totals, vectorise=vectorise)
 
     def prepare_tuned(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
         (down, across), reduction = axes_of(case), reduction_for(kind, out.dtype)
         tiling = plan(case, down, across, reduction.nothing.dtype)
         team = team_for(case, inputs[0].nbytes + out.nbytes, THREAD_BYTES)
         memory = scratch(team.size * tiling.part_bytes)
-        return specialise(tuned, *inputs, out, down, across, reduction, tiling, memory, team, layouts="CCC")
+        return specialise(tuned, *inputs, out, down, across, reduction, tiling, memory, team)
 
     return (
         *scalar_and_auto(prepare_loops, loops, combine),
