@@ -13,6 +13,7 @@ from perflab.simd.vector import (
     Typed,
     Vector,
     call,
+    constant,
     filled,
     first_lanes,
     is_float,
@@ -52,8 +53,23 @@ _X86_PERMUTES = {
     (32, 512): ("avx512f", "llvm.x86.avx512.permvar.si.512"),
     (32, 256): ("avx2", "llvm.x86.avx2.permd"),
     (8, 512): ("avx512vbmi", "llvm.x86.avx512.permvar.qi.512"),
-    (8, 128): ("ssse3", "llvm.x86.ssse3.pshuf.b.128"),
 }
+# These move bytes only within each 128 bits.
+_X86_BYTE_SHUFFLES = {
+    128: ("ssse3", "llvm.x86.ssse3.pshuf.b.128"),
+    256: ("avx2", "llvm.x86.avx2.pshuf.b"),
+    512: ("avx512bw", "llvm.x86.avx512.pshuf.b.512"),
+}
+
+
+def _permute_bytes(builder: ir.IRBuilder, shuffler: str, vector: ir.Value, picks: ir.Value) -> ir.Value:
+    """Pick from each 16 bytes in turn, copied into every 128 bits. The shuffle ignores a pick's bits 4 to 6."""
+    size, result = vector.type.count, vector
+    for first in range(0, size, 16):
+        copies = shuffle(builder, vector, [first + lane % 16 for lane in range(size)])
+        moved = call(builder, shuffler, picks.type, [copies, picks])
+        result = builder.select(builder.icmp_unsigned(">=", picks, filled(picks.type, first)), moved, result)
+    return result
 
 
 @primitive
@@ -63,12 +79,15 @@ def permute(typing: Any, vector: Vector, order: Vector) -> Typed:
         raise TypingError(f"the order for {vector} must be {vector.lanes} integers, not {order}")
     bits = vector.dtype.bitwidth
     feature, name = _X86_PERMUTES.get((bits, bits * vector.lanes), ("", ""))
+    byte_feature, shuffler = _X86_BYTE_SHUFFLES.get(bits * vector.lanes, ("", ""))
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         result, picks = args[0], builder.and_(args[1], filled(args[1].type, vector.lanes - 1))
         if feature in FEATURES and order.dtype.bitwidth == bits:
             moved = call(builder, name, picks.type, [builder.bitcast(result, picks.type), picks])
             return builder.bitcast(moved, result.type)
+        if byte_feature in FEATURES and order.dtype.bitwidth == bits == 8:
+            return _permute_bytes(builder, shuffler, result, picks)
         for lane in map(I32, range(vector.lanes)):
             picked = builder.extract_element(args[0], builder.extract_element(picks, lane))
             result = builder.insert_element(result, picked, lane)
@@ -78,8 +97,8 @@ def permute(typing: Any, vector: Vector, order: Vector) -> Typed:
 
 
 def _native_dot(builder: ir.IRBuilder, pair: tuple[Type, Type], sums: Any, a: Any, b: Any) -> ir.Value | None:
-    """One register's dot products by this CPU's own instruction, if it has one for the pair of types."""
-    bits = REGISTER_BYTES * 8
+    """At most one register's dot products by this CPU's own instruction, if it has one for the pair of types."""
+    bits = sums.type.count * 32
     if pair == (types.uint8, types.int8) and X86_BYTE_DOT:
         return call(builder, f"llvm.x86.avx512.vpdpbusd.{bits}", sums.type, [sums, a, b])
     if pair == (types.int8, types.int8) and ARM_BYTE_DOT:
@@ -102,7 +121,7 @@ def dot(typing: Any, sums: Vector, a: Vector, b: Vector) -> Typed:
         raise TypingError(f"`dot` needs int32 sums and two integer vectors of as many bytes, not {sums}, {a}, {b}")
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        if sums.lanes * 4 == REGISTER_BYTES and (native := _native_dot(builder, (a.dtype, b.dtype), *args)):
+        if 16 <= sums.lanes * 4 <= REGISTER_BYTES and (native := _native_dot(builder, (a.dtype, b.dtype), *args)):
             return native
         total, wide = args[0], shaped(I32, args[1])
         x, y = ((builder.sext if t.dtype.signed else builder.zext)(v, wide) for t, v in ((a, args[1]), (b, args[2])))
@@ -144,45 +163,85 @@ def sum_fours(typing: Any, values: Vector) -> Typed:
     return result(values), generate
 
 
-def _side(square: Type) -> int:
-    if not isinstance(square, types.CPointer) or not isinstance(square.dtype, Vector):
-        raise TypingError(f"expected a pointer to as many vectors as each has lanes, not {square}")
-    return square.dtype.lanes
+def _how_many(vectors: Type, count: Type) -> int:
+    if not isinstance(vectors, types.CPointer) or not isinstance(vectors.dtype, Vector):
+        raise TypingError(f"expected a pointer to vectors, not {vectors}")
+    lanes = vectors.dtype.lanes
+    number = lanes if count == types.none else constant(count, "the count")
+    if number < 1 or lanes % number:
+        raise TypingError(f"the count must be a power of two up to the {lanes} lanes, not {number}")
+    return number
 
 
-def _zipped(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[list[ir.Value]]:
-    """Interleave each row with the one half way down. log2(n) such steps swap the bits of row and column."""
+def _zipped(builder: ir.IRBuilder, rows: list[ir.Value], span: int) -> list[ir.Value]:
+    """Transpose within each `span` of lanes: interleave each row with the one half way down, log2(n) times."""
     size, half = rows[0].type.count, len(rows) // 2
-    orders = [[start + lane // 2 + lane % 2 * size for lane in range(size)] for start in (0, size // 2)]
-    return [[shuffle(builder, rows[row], order, rows[row + half]) for order in orders] for row in range(half)]
+    lower = [lane - lane % span + lane % span // 2 + lane % 2 * size for lane in range(size)]
+    orders = (lower, [lane + span // 2 for lane in lower])
+    for _ in range(half.bit_length()):
+        rows = [shuffle(builder, rows[row], order, rows[row + half]) for row in range(half) for order in orders]
+    return rows
+
+
+def _dealt(builder: ir.IRBuilder, rows: list[ir.Value], span: int) -> list[ir.Value]:
+    """Transpose a square of whole spans: part the even spans from the odd, log2(n) times."""
+    even = [lane for lane in range(2 * rows[0].type.count) if not lane & span]
+    orders, pairs = (even, [lane + span for lane in even]), range(0, len(rows), 2)
+    for _ in range(len(rows).bit_length() - 1):
+        rows = [shuffle(builder, rows[row], order, rows[row + 1]) for order in orders for row in pairs]
+    return rows
+
+
+def _turned_square(builder: ir.IRBuilder, rows: list[ir.Value], span: int) -> list[ir.Value]:
+    """Shuffles that stay within 128 bits, or move all 128 together, are a quarter quicker than arbitrary ones."""
+    bands = [_zipped(builder, rows[top : top + span], span) for top in range(0, len(rows), span)]
+    columns = [_dealt(builder, list(alike), span) for alike in zip(*bands, strict=True)]
+    return [row for band in zip(*columns, strict=True) for row in band]
 
 
 @primitive
-def transpose(typing: Any, square: Type) -> Typed:
-    """Transpose in place the n vectors of n lanes that `square`, from `local`, points to."""
-    size = _side(square)
+def transpose(typing: Any, vectors: Type, count: Type = types.none) -> Typed:
+    """Transpose in place `count` vectors from `local`: first comes lane 0 of each, then lane 1 of each, and so on.
+
+    By default they are a square: as many as each has lanes.
+    """
+    number = _how_many(vectors, count)
+    size, in_128_bits = vectors.dtype.lanes, 128 // vectors.dtype.dtype.bitwidth
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> None:
-        places = [builder.gep(args[0], [I32(row)]) for row in range(size)]
+        places = [builder.gep(args[0], [I32(row)]) for row in range(number)]
         rows = [builder.load(place) for place in places]
-        for _ in range(size.bit_length() - 1):
-            rows = [row for pair in _zipped(builder, rows) for row in pair]
+        rows = (
+            _turned_square(builder, rows, in_128_bits) if number == size > in_128_bits else _zipped(builder, rows, size)
+        )
         for row, place in zip(rows, places, strict=True):
             builder.store(row, place)
 
-    return types.none(square), generate
+    return types.none(vectors, count), generate
+
+
+def _lower_halves(size: int, half: int, block: int) -> list[int]:
+    """Of two vectors, the lanes with that bit clear. The two take turns by `block`, as cheap shuffles do."""
+    lanes = (lane for lane in range(2 * size) if not lane & half)
+    return sorted(lanes, key=lambda lane: lane % size // block)
 
 
 @primitive
-def sum_each(typing: Any, square: Type) -> Typed:
-    """Lane i is `sum_lanes(square[i])`, for n vectors of n lanes, at a fraction of the cost."""
-    size = _side(square)
+def sum_each(typing: Any, vectors: Type, count: Type = types.none) -> Typed:
+    """Lane i is `sum_lanes(vectors[i])`, at a fraction of the cost. `count` is as for `transpose`."""
+    number = _how_many(vectors, count)
+    size, in_128_bits = vectors.dtype.lanes, 128 // vectors.dtype.dtype.bitwidth
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        rows = [builder.load(builder.gep(args[0], [I32(row)])) for row in range(size)]
+        rows = [builder.load(builder.gep(args[0], [I32(row)])) for row in range(number)]
+        owners, half = [[row] * size for row in range(number)], size  # whose sum each lane is part of
         add = builder.fadd if is_float(rows[0]) else builder.add
-        while len(rows) > 1:
-            rows = [add(*pair) for pair in _zipped(builder, rows)]
-        return rows[0]
+        while half := half // 2:
+            lower = _lower_halves(size, half, size if half >= in_128_bits else in_128_bits)
+            upper = [lane + half for lane in lower]
+            pairs = [(row, min(row + 1, len(rows) - 1)) for row in range(0, len(rows), 2)]
+            rows = [add(*(shuffle(builder, rows[a], part, rows[b]) for part in (lower, upper))) for a, b in pairs]
+            owners = [[(owners[a] + owners[b])[lane] for lane in lower] for a, b in pairs]
+        return shuffle(builder, rows[0], map(owners[0].index, range(number)))
 
-    return square.dtype(square), generate
+    return Vector(vectors.dtype.dtype, number)(vectors, count), generate

@@ -16,6 +16,7 @@ AVX512 = {"avx512f", "avx512bw", "avx512vl"} <= FEATURES
 REGISTER_BYTES = 64 if AVX512 else 32 if "avx2" in FEATURES else 16
 REGISTERS = 32 if AVX512 or ARM else 16
 
+FREE_MASKS = AVX512  # `load_first` and `store_first` cost no more than `load` and `store`
 CONVERTS_HALF = ARM or "f16c" in FEATURES
 X86_BYTE_DOT = ("avx512vnni" if AVX512 else "avxvnni") in FEATURES and REGISTER_BYTES > 16
 ARM_BYTE_DOT = ARM and ("dotprod" in FEATURES or CPU.startswith("apple-m"))

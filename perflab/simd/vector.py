@@ -94,11 +94,13 @@ def broadcast(builder: ir.IRBuilder, scalar: ir.Value, count: int) -> ir.Value:
 def first_lanes(builder: ir.IRBuilder, count: ir.Value, total: int) -> ir.Value:
     """The mask of the first `count` lanes, for any `count`."""
     count = call(builder, "llvm.smax.i64", I64, [count, I64(0)])
-    if total < 8 or total > 64:
+    if total < 8 or total > 128:
         count = builder.trunc(call(builder, "llvm.smin.i64", I64, [count, I64(total)]), I32)
         return builder.icmp_signed("<", ir.VectorType(I32, total)(list(range(total))), broadcast(builder, count, total))
     # Built as a whole number, which leaves the vector units free.
-    bits = builder.select(builder.icmp_signed("<", count, I64(64)), builder.not_(builder.shl(I64(-1), count)), I64(-1))
+    whole = ir.IntType(max(total, 64))
+    some = builder.not_(builder.shl(whole(-1), builder.zext(count, whole)))
+    bits = builder.select(builder.icmp_signed("<", count, I64(whole.width)), some, whole(-1))
     return builder.bitcast(builder.trunc(bits, ir.IntType(total)), ir.VectorType(I1, total))
 
 

@@ -191,6 +191,25 @@ def test_transpose_and_sum_each():
     assert_array_equal(sums, before.sum(axis=1))
 
 
+def few_vectors(x, sums):
+    rows = simd.local(simd.load(x, 0, LANES), 2)
+    rows[0], rows[1] = simd.load(x, 0, LANES), simd.load(x, LANES, LANES)
+    simd.store(sums, 0, simd.sum_each(rows, 2))
+    sums[2], sums[3] = simd.sum_lanes(rows[0]), simd.sum_lanes(rows[1])
+    simd.transpose(rows, 2)
+    simd.store(x, 0, rows[0])
+    simd.store(x, LANES, rows[1])
+
+
+def test_transpose_and_sum_each_of_fewer_vectors_than_lanes():
+    x, sums = RNG.random((2, LANES), np.float32), np.empty(4, np.float32)
+    before = x.copy()
+    specialise(few_vectors, x, sums)()
+    assert_array_equal(x.ravel(), before.T.ravel())
+    assert_array_equal(sums[:2], sums[2:])
+    np.testing.assert_allclose(sums[:2], before.sum(axis=1), rtol=1e-6)
+
+
 def dotting(sums, a, b):
     group = simd.lanes(a) // LANES
     for i in range(0, sums.size, LANES):
