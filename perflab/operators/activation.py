@@ -159,7 +159,8 @@ RELU = Operator(
 
 def _pose(x: np.ndarray, zero_point: int) -> arrays.Problem:
     case = arrays.case_of(RELU, (x,), None, (x.size,), zero_point=zero_point)
-    return arrays.Problem(case, x.shape, arrays.is_contiguous, arrays.is_contiguous, in_place=True)
+    axes = [arrays.FreeAxis((axis,), axis) for axis in range(x.ndim)]
+    return arrays.Problem(case, x.shape, arrays.is_contiguous, arrays.is_contiguous, axes, in_place=True)
 
 
 def relu(x: Any, zero_point: int = 0, *, out: np.ndarray | None = None, threads: int = 1) -> np.ndarray:

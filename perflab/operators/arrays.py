@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,6 +13,15 @@ from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape, whol
 
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _MOST_PLANS = 512
+_MOST_COPY_BYTES = 2 << 20
+
+
+class FreeAxis(NamedTuple):
+    """An axis along which the work can be cut."""
+
+    in_inputs: tuple[int | None, ...]  # its number in each, or None in one that every piece needs whole
+    in_out: int
+    least: int = 1  # shorter pieces would spend their time on copying
 
 
 class Problem(NamedTuple):
@@ -21,6 +30,7 @@ class Problem(NamedTuple):
     # Whether the tuned kernel can address each input, and `out`, where it lies.
     inputs_fit: Callable[[np.ndarray], bool]
     out_fits: Callable[[np.ndarray], bool]
+    free_axes: Sequence[FreeAxis]
     in_place: bool = False  # `out` may be the input itself
 
 
@@ -76,7 +86,11 @@ def validate_out(out: Any, shape: Shape, dtype: np.dtype) -> None:
 
 
 def _refuse_overlap(inputs: Arrays, out: np.ndarray, in_place: bool) -> None:
+    owner = out if out.base is None else out.base
     for x in inputs:
+        other = x if x.base is None else x.base
+        if other is not owner and type(other) is type(owner) is np.ndarray and other.base is owner.base is None:
+            continue  # views of two separate arrays: quicker to see than to ask NumPy
         if in_place and x is out:
             continue
         if np.shares_memory(x, out) and not (in_place and (x.ctypes.data, x.strides) == (out.ctypes.data, out.strides)):
@@ -99,9 +113,12 @@ def apply(
             key += (out.dtype, out.shape, out.strides, out.flags.writeable, type(out))
         plan = _plans.known.get(key)
     except (TypeError, AttributeError):  # a list among the settings, or an `out` that is no array
+        if list in map(type, settings):
+            frozen = tuple(tuple(each) if type(each) is list else each for each in settings)
+            return apply(pose, inputs, out, threads, frozen)
         key = plan = None
     if plan is None:
-        return _first_time(pose(*inputs, *settings), inputs, out, threads, key)
+        return _first_time(pose, inputs, out, threads, settings, key)
     entry, rest, problem = plan
     if out is None:
         out = np.empty(problem.out_shape, first.dtype)
@@ -128,7 +145,23 @@ def _guarding_the_pool(entry: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: Hashable) -> np.ndarray:
+def _halves(arrays: Arrays, problem: Problem, copied: list[bool]) -> list[Arrays]:
+    """The inputs and `out` cut in two, if that shrinks a copy that would be large."""
+    large = [place for place, x in enumerate(arrays) if copied[place] and x.nbytes > _MOST_COPY_BYTES]
+    for free in problem.free_axes:
+        axes = (*free.in_inputs, free.in_out)
+        if arrays[-1].shape[free.in_out] >= 2 * free.least and any(axes[place] is not None for place in large):
+            pieces = [
+                (x, x) if axis is None else np.array_split(x, 2, axis) for x, axis in zip(arrays, axes, strict=True)
+            ]
+            return list(zip(*pieces, strict=True))
+    return []
+
+
+def _first_time(
+    pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int, settings: tuple[Any, ...], key: Hashable
+) -> np.ndarray:
+    problem = pose(*inputs, *settings)
     case = replace(problem.case, threads=whole_number("threads", threads, 1, 4096))
     dtype = DTYPES[case.dtype]
     if out is None:
@@ -138,10 +171,13 @@ def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: H
     if not out.size:
         return out
 
-    def addressable(x: np.ndarray, fits: Callable[[np.ndarray], bool]) -> np.ndarray:
-        return x if x.dtype == dtype and whole_steps(x) and fits(x) else np.array(x, dtype, order="C")
-
-    arrays = (*(addressable(x, problem.inputs_fit) for x in inputs), addressable(out, problem.out_fits))
+    given, fits = (*inputs, out), (*[problem.inputs_fit] * len(inputs), problem.out_fits)
+    copied = [not (x.dtype == dtype and whole_steps(x) and fit(x)) for x, fit in zip(given, fits, strict=True)]
+    if halves := _halves(given, problem, copied):
+        for half in halves:
+            apply(pose, half[:-1], half[-1], threads, settings)
+        return out
+    arrays = tuple(np.array(x, dtype, order="C") if copy else x for x, copy in zip(given, copied, strict=True))
     tuned = next(kernel for kernel in case.operator.kernels if kernel.name == "tuned")
     call: Any = tuned.prepare(case, arrays[:-1], arrays[-1])
     # The entry point skips Numba's dispatch on types, which the key has already settled.
@@ -153,7 +189,7 @@ def _first_time(problem: Problem, inputs: Arrays, out: Any, threads: int, key: H
     entry(*arrays, *rest)
     if arrays[-1] is not out:
         out[...] = arrays[-1]
-    if key is not None and all(used is given for used, given in zip(arrays, (*inputs, out), strict=True)):
+    if key is not None and not any(copied):
         if len(_plans.known) >= _MOST_PLANS:
             _plans.known.clear()
         _plans.known[key] = entry, rest, problem

@@ -253,6 +253,36 @@ def test_a_call_with_out_allocates_no_array():
         assert peak < 30_000
 
 
+@pytest.mark.parametrize("form", ["strided", "swapped"])
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (perflab.relu, [(3, 1001, 1000)]),
+        (perflab.global_average_pool, [(3, 41, 40, 601)]),
+        (lambda x, out=None: perflab.max_pool(x, 2, layout="nchw", out=out), [(3, 601, 41, 40)]),
+        (perflab.gemm, [(4001, 900), (900, 5)]),
+        (perflab.gemm, [(5, 900), (900, 4001)]),
+        (perflab.gemm, [(1601, 2), (2, 1700)]),
+    ],
+)
+def test_arrays_that_need_a_copy_are_copied_in_bounded_pieces(function, shapes, form):
+    inputs = [numbers(0, shape, np.float32) for shape in shapes]
+    expected = function(*inputs)
+    *inputs, out = (stored(x, form) for x in (*inputs, np.ones_like(expected)))
+    tracemalloc.start()
+    function(*inputs, out=out)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_array_equal(out, expected)
+    assert peak < 5 << 20
+
+
+def test_a_list_means_what_a_tuple_does():
+    x = numbers(0, (1, 5, 6, 2), np.float32)
+    for window in ([2, 3], [3, 2], [2, 3]):
+        assert_array_equal(perflab.sum_pool(x, window), perflab.sum_pool(x, tuple(window)))
+
+
 IMAGE, BYTES, SQUARE = np.ones((1, 4, 4, 2), np.float32), np.ones((1, 4, 4, 2), np.uint8), np.ones((4, 4), np.float32)
 UNIT = (1.0, 0)
 
@@ -300,5 +330,9 @@ def test_a_repeated_call_still_refuses_bad_arrays():
     out = perflab.gemm(SQUARE, SQUARE, out=np.empty_like(SQUARE))
     with pytest.raises(ValueError, match="overlaps"):
         perflab.gemm(SQUARE, SQUARE, out=SQUARE)
+    for view in (out.T, np.frombuffer(out, np.float32).reshape(4, 4), np.lib.stride_tricks.as_strided(out)):
+        perflab.gemm(SQUARE, view, out=SQUARE.copy())
+        with pytest.raises(ValueError, match="overlaps"):
+            perflab.gemm(SQUARE, view, out=out[:])
     with pytest.raises(ValueError, match="shapes"):
         perflab.gemm(SQUARE, SQUARE[:3], out=out)

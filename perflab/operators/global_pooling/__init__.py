@@ -120,7 +120,8 @@ def _pose(x: np.ndarray, layout: str, clamp: Any, input_quant: Any, output_quant
         evenly_spaced = 1 in (height, width) or x.strides[1] == width * pixel_stride
         return x[0, 0, 0].flags.c_contiguous and evenly_spaced and pixel_stride >= channels * x.itemsize
 
-    return arrays.Problem(case, (batch, channels), fits, lambda out: out[0].flags.c_contiguous)
+    axes = [arrays.FreeAxis((0,), 0), arrays.FreeAxis((layout.index("c"),), 1, least=64 if layout == "nhwc" else 1)]
+    return arrays.Problem(case, (batch, channels), fits, lambda out: out[0].flags.c_contiguous, axes)
 
 
 def global_average_pool(

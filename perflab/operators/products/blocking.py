@@ -5,36 +5,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab.operators.formats import is_quantised
-from perflab.operators.products.epilogue import finish, finish_row
+from perflab.operators.products.epilogue import finish_block
+from perflab.operators.products.lookahead import Lookahead, lookahead
 from perflab.operators.products.packing import (
     Operand,
+    as_values_of_a,
     as_words,
     needs_sums,
     pack_panel,
     pack_rows,
     sum_panel,
+    sum_rows,
     values_in_word,
     words_for,
 )
-from perflab.operators.products.plan import A_PITCH, A_ROOM, B_ROOM, TURNED_ROWS, Product
-from perflab.operators.products.tile import (
-    A_LANE,
-    B_LANE,
-    BURST,
-    COLUMNS,
-    LANES,
-    ROWS,
-    Lookahead,
-    Rows,
-    Strip,
-    any_tile,
-    rows_to_take,
-)
-from perflab.simd import address, bitcast, convert, load, local, pointer, share, store
+from perflab.operators.products.plan import A_ROOM, B_ROOM, MOST_STRIP, Product
+from perflab.operators.products.tile import A_LANE, B_LANE, BURST, COLUMNS, LANES, ROWS, Rows, Strip, multiply_strip
+from perflab.simd import bitcast, convert, load, local, pointer, share, store
 from perflab.simd.inlining import by_type, inline
+from perflab.simd.target import FREE_MASKS
 
-TILE_WORDS = ROWS * COLUMNS
-CACHE_LINE = 64
+SHORT_ROW = 512  # values; rows of A up to this long are converted as one run if they have no gaps
+STRIP_SUMS = MOST_STRIP * COLUMNS + LANES
 
 
 class Block(NamedTuple):
@@ -64,8 +56,8 @@ def element(x: Any, how: Operand, line: int, depth: int) -> Any:
 
 @inline
 def lies_in_place(product: Product, count: int) -> bool:
-    """Whether a panel of `count` columns is read from B itself. The micro-kernel loads whole vectors."""
-    return product.b_in_place and count % LANES == 0
+    """Whether a panel of `count` columns is read from B itself. Where masks cost, the micro-kernel has none."""
+    return product.b_in_place and (FREE_MASKS or count % LANES == 0)
 
 
 @inline
@@ -100,71 +92,57 @@ def pack_weights(b: np.ndarray, product: Product, packed: np.ndarray) -> None:
 
 @inline
 def pack_a(a: Any, product: Product, rows: int, depth: int, room: Any, terms: Any) -> Strip:
-    how = product.a
+    how, group, values = product.a, values_in_word(a), as_values_of_a(room, a)
     if product.a_in_place:
-        return Strip(as_words(a, a), how.line_step, how.depth_step)
+        strip = Strip(as_values_of_a(a, a), how.line_step, how.depth_step * group, terms)
+    elif how.depth_step == 1:
+        # Long rows lie an odd number of vectors apart, or they would compete for a few sets of L1.
+        # What a short row's last word takes from the next row meets the zeros that end B's panel.
+        pitch = depth if how.line_step == depth <= SHORT_ROW else (whole_vectors(words_for(a, depth)) | LANES) * group
+        pack_rows(a, how, rows, depth, values, pitch)
+        strip = Strip(values, pitch, group, terms)
+    else:
+        pack_panel(a, how, rows, depth, room, whole_vectors(rows))
+        if needs_sums(a):
+            sum_panel(room, words_for(a, depth), whole_vectors(rows), A_LANE, -product.b.zero, 0, terms)
+        return Strip(values, group, whole_vectors(rows) * group, terms)
+    if needs_sums(a) and product.b.zero:
+        sum_rows(strip.start, rows, depth, strip.row_step, -product.b.zero, terms)
+    return strip
+
+
+@inline
+def wanted(x: Any, how: Operand, lines: int, depth: int, requests: int) -> Lookahead:
     if how.depth_step == 1:
-        pack_rows(a, how, rows, depth, room, A_PITCH, -product.b.zero, terms)
-        return Strip(room, A_PITCH, 1)
-    pack_panel(a, how, rows, depth, room, TURNED_ROWS)
-    if needs_sums(a):
-        sum_panel(room, words_for(a, depth), whole_vectors(TURNED_ROWS), A_LANE, -product.b.zero, 0, terms)
-    return Strip(room, 1, TURNED_ROWS)
-
-
-class Wanted(NamedTuple):
-    """Lines of an operand that come next. Tiles take turns to request a few, each as deep as the tile is."""
-
-    first: Lookahead
-    lines: int
-    lines_a_turn: int
-    turn_step: int  # bytes
+        return lookahead(x, lines, depth, how.line_step, requests)
+    return lookahead(x, depth, lines, how.depth_step, requests)
 
 
 @inline
-def wanted(x: Any, how: Operand, lines: int, lines_a_turn: int) -> Wanted:
-    start, values, size = bitcast(x, np.uint8), BURST * values_in_word(x), address(x, 1) - address(x, 0)
-    if how.depth_step == 1:
-        step = how.line_step * size
-        return Wanted(Lookahead(start, lines_a_turn, step, values * size), lines, lines_a_turn, lines_a_turn * step)
-    step = how.depth_step * size
-    return Wanted(Lookahead(start, values, step, values * step), lines, CACHE_LINE // size, CACHE_LINE)
+def rows_in_strip(left: int, product: Product) -> int:
+    """One or two last rows would make a slow tile, so they join the strip before if there is room."""
+    return left if left <= min(product.strip + 2, MOST_STRIP) else product.strip
 
 
 @inline
-def on_turn(what: Wanted, turn: int) -> Lookahead:
-    first, lines = what.first, what.first.lines if turn * what.lines_a_turn < what.lines else 0
-    return Lookahead(pointer(first.start, turn * what.turn_step), lines, first.line_step, first.burst_step)
+def requests_in(rows: int, x: Any, block: Block) -> int:
+    """How often the micro-kernel looks ahead while so many rows meet a block."""
+    return -(-rows // ROWS) * -(-block.columns // COLUMNS) * -(-words_for(x, block.depth) // BURST)
 
 
 @inline
-def write_tile(
-    tile: Any, rows: int, width: int, terms: Any, block: Block, product: Product, partial: Any, result: Any, out: Any
-) -> None:
-    """Correct a tile's sums for the zero points, add those of earlier blocks of k, and after the last, finish them."""
-    row_terms, column_terms = terms
+def write_sums(sums: Rows, rows: int, block: Block, product: Product, partial: Any, result: Any, out: Any) -> None:
+    """Add the sums of earlier blocks of k, and after the last block, finish them."""
     is_first, is_last = block.front == 0, block.front + block.depth == product.k
-    if is_first and is_last and width == COLUMNS and product.out_column_step == 1:  # the usual tile, a row at once
-        for row in range(rows):
-            whole = load(tile, row * COLUMNS, COLUMNS)
-            if needs_sums(out):
-                whole += load(column_terms, 0, COLUMNS) + row_terms[row]
-            finish(whole, result, pointer(out, row * product.out_row_step), COLUMNS, COLUMNS)
+    if is_first and is_last:
+        finish_block(sums, rows, result, out, product.out_row_step, product.out_column_step)
         return
-    for row in range(rows):
-        sums, outputs = pointer(tile, row * COLUMNS), pointer(out, row * product.out_row_step)
-        if needs_sums(out):
-            for j in range(0, width, LANES):
-                store(sums, j, load(sums, j, LANES) + load(column_terms, j, LANES) + row_terms[row])
-        if is_first and is_last:
-            finish_row(sums, width, result, outputs, product.out_column_step)
-            continue
-        so_far = pointer(partial, row * product.columns)
-        for j in range(0, width, LANES):
-            total = convert(load(sums, j, LANES), so_far)
-            store(so_far, j, total if is_first else total + load(so_far, j, LANES))
-        if is_last:
-            finish_row(so_far, width, result, outputs, product.out_column_step)
+    for j in range(0, rows * sums.step, LANES):
+        total = convert(load(sums.start, j, LANES), partial)
+        store(partial, j, total if is_first else total + load(partial, j, LANES))
+    if is_last:
+        totals = Rows(partial, sums.step, sums.width)
+        finish_block(totals, rows, result, out, product.out_row_step, product.out_column_step)
 
 
 @inline
@@ -178,42 +156,36 @@ def multiply_block(
     bottom: int,
     block: Block,
     panels: Any,
-    next_b: Wanted,
+    next_b: Lookahead,
     room: Any,
 ) -> None:
-    """Rows `top` to `bottom` of A times a block of B: a strip of A stays in L1 while it meets every panel."""
-    tile, row_terms = local(room[0], TILE_WORDS), local(room[0], TURNED_ROWS)
-    partial_sums, words = as_partial_sums(pointer(room, A_ROOM + B_ROOM), a), words_for(a, block.depth)
-    first = top
-    b_turn = 0
-    while first < bottom:
-        rows = rows_to_take(bottom - first) if product.a.depth_step == 1 else min(TURNED_ROWS, bottom - first)
-        strip = pack_a(element(a, product.a, first, block.front), product, rows, block.depth, room, row_terms)
-        next_a = wanted(
-            element(a, product.a, first + rows, block.front), product.a, min(rows, bottom - first - rows), ROWS
-        )
-        row = a_turn = 0
-        while row < rows:
-            i, count = first + row, rows_to_take(rows - row)
-            some_rows = Strip(pointer(strip.start, row * strip.row_step), strip.row_step, strip.word_step)
-            for column in range(0, block.columns, COLUMNS):
-                j, width = block.left + column, min(COLUMNS, block.columns - column)
-                panel = Rows(pointer(panels, column * (words + 1)), whole_vectors(width))
-                if lies_in_place(product, width):
-                    panel = Rows(as_words(element(b, product.b, j, block.front), b), product.b.depth_step)
-                outputs = pointer(out, i * product.out_row_step + j * product.out_column_step)
-                ahead = (on_turn(next_a, a_turn), on_turn(next_b, b_turn))
-                a_turn, b_turn = a_turn + 1, b_turn + 1
-                if product.out_in_place:
-                    in_out = Rows(as_words(outputs, out), product.out_row_step)
-                    any_tile(some_rows, panel, words, count, in_out, width, ahead)
-                    continue
-                any_tile(some_rows, panel, words, count, Rows(tile, COLUMNS), whole_vectors(width), ahead)
-                terms = (pointer(row_terms, row), pointer(panel.start, words * panel.step))
-                partial = pointer(partial_sums, (i - top) * product.columns + column)
-                write_tile(tile, count, width, terms, block, product, partial, result, outputs)
-            row += count
-        first += rows
+    """Rows `top` to `bottom` of A times a block of B: a strip of A stays near while it meets every panel."""
+    sums, row_terms, ahead = local(room[0], STRIP_SUMS), local(room[0], MOST_STRIP), local(next_b, 2)
+    partial, words = as_partial_sums(pointer(room, A_ROOM + B_ROOM), a), words_for(a, block.depth)
+    for row in range(MOST_STRIP if needs_sums(a) else 0):
+        row_terms[row] = 0
+    i, ahead[1] = top, next_b
+    while i < bottom:
+        rows = rows_in_strip(bottom - i, product)
+        strip = pack_a(element(a, product.a, i, block.front), product, rows, block.depth, room, row_terms)
+        next_a, next_rows = element(a, product.a, i + rows, block.front), rows_in_strip(bottom - i - rows, product)
+        ahead[0] = wanted(next_a, product.a, next_rows * product.prefetches_a, block.depth, requests_in(rows, a, block))
+        for column in range(0, block.columns, COLUMNS):
+            j, width = block.left + column, min(COLUMNS, block.columns - column)
+            panel = Rows(pointer(panels, column * (words + 1)), whole_vectors(width), width)
+            if lies_in_place(product, width):
+                panel = Rows(as_words(element(b, product.b, j, block.front), b), product.b.depth_step, width)
+            outputs = pointer(out, i * product.out_row_step + j * product.out_column_step)
+            if product.out_in_place:
+                multiply_strip(
+                    strip, panel, words, rows, Rows(as_words(outputs, out), product.out_row_step, width), ahead
+                )
+                continue
+            # Rows of sums have no gaps: what one stores past its end, the next overwrites.
+            multiply_strip(strip, panel, words, rows, Rows(sums, width, whole_vectors(width)), ahead)
+            write_sums(Rows(sums, width, width), rows, block, product, partial, result, outputs)
+            partial = pointer(partial, whole_vectors(rows * width) if block.depth < product.k else 0)
+        i += rows
 
 
 @inline
@@ -222,18 +194,17 @@ def block_at(product: Product, left: int, front: int, last_column: int) -> Block
 
 
 @inline
-def wanted_after(block: Block, b: Any, packed: Any, product: Product, last_column: int) -> Wanted:
+def wanted_after(block: Block, rows: int, b: Any, packed: Any, product: Product, last_column: int) -> Lookahead:
     """The next block of B: deeper if there is more of k, and otherwise further right."""
     left, front = block.left, block.front + block.depth
     if front == product.k:
         left, front = left + block.columns, 0
-    following = block_at(product, left, front, last_column)
-    if not product.is_packed:
-        return wanted(element(b, product.b, left, front), product.b, following.columns, BURST)
-    sweep = Lookahead(
-        bitcast(packed_panels(packed, b, product, following), np.uint8), BURST, CACHE_LINE, BURST * CACHE_LINE
-    )
-    return Wanted(sweep, following.columns, CACHE_LINE // 4, CACHE_LINE * words_for(b, following.depth))
+    following, requests = block_at(product, left, front, last_column), requests_in(rows, b, block)
+    columns = following.columns * product.prefetches_b
+    if product.is_packed:
+        words = words_for(b, following.depth)
+        return lookahead(packed_panels(packed, b, product, following), columns, words, words, requests)
+    return wanted(element(b, product.b, left, front), product.b, columns, following.depth, requests)
 
 
 @inline
@@ -255,5 +226,5 @@ def multiply_in_blocks(
                     panels = packed_panels(packed, b, product, block)
                 else:
                     pack_b(b, product, block, panels)
-                next_b = wanted_after(block, b, packed, product, last_column)
+                next_b = wanted_after(block, bottom - top, b, packed, product, last_column)
                 multiply_block(a, b, out, product, result, top, bottom, block, panels, next_b, room)

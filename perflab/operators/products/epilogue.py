@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab.operators.formats import Encoding, clamp, encode, narrow, widen
-from perflab.operators.products.tile import LANES
-from perflab.simd import convert, load, load_first, local, pointer, store_first
-from perflab.simd.inlining import Constant, by_type, inline
+from perflab.operators.products.tile import COLUMNS, LANES, Rows
+from perflab.simd import convert, load, load_first, local, permute, pointer, splat, store, store_first, transpose
+from perflab.simd.inlining import Constant, by_type, inline, separate
 
 
 class Blend(NamedTuple):
@@ -22,6 +22,7 @@ class FixedPoint(NamedTuple):
 
 
 SATURATES = 1 << 29  # 256 << 21
+HALF, QUARTER = LANES // 2, LANES // 4
 
 
 def fixed_point(offset: int, multiplier: int) -> FixedPoint:
@@ -61,21 +62,47 @@ def finish(total: Any, how: Any, out: Any, count: int, lanes: Constant) -> None:
 
 
 @inline
-def finish_row(sums: Any, count: int, how: Any, out: Any, step: int) -> None:
-    """Write the outputs for a row of sums, `step` apart."""
-    if step == 1:
-        for j in range(0, count, LANES):
-            finish(load(sums, j, LANES), how, pointer(out, j), count - j, LANES)
-        return
-    staged = local(out[0], LANES)
-    for first in range(0, count, LANES):
-        for j in range(min(LANES, count - first) if reads_output(how) else 0):
-            staged[j] = out[(first + j) * step]
-        finish(load(sums, first, LANES), how, staged, LANES, LANES)
-        for j in range(min(LANES, count - first)):
-            out[(first + j) * step] = staged[j]
+def _finish_row(sums: Any, width: int, how: Any, out: Any) -> None:
+    whole = width - width % COLUMNS
+    for j in range(0, whole, COLUMNS):
+        finish(load(sums, j, COLUMNS), how, pointer(out, j), COLUMNS, COLUMNS)
+    for j in range(whole, width, LANES):
+        finish(load(sums, j, LANES), how, pointer(out, j), width - j, LANES)
 
 
-@by_type
-def reads_output(how: Any) -> Any:
-    return (lambda how: how.beta != 0) if how.instance_class is Blend else (lambda how: False)
+@inline
+def _finish_turned(sums: Rows, rows: int, how: Any, out: Any, step: int, side: Constant) -> None:
+    """Write each column of up to `side` rows as a row of `out`. If `side` is under LANES, those must have no gaps."""
+    vectors, order = local(load(sums.start, 0, LANES), side), local(np.int32, LANES)
+    columns = LANES // side  # to a turned vector
+    store(order, 0, splat(np.int32(0), LANES))
+    for column in range(columns):
+        for row in range(side):
+            order[column * rows + row] = column * side + row
+    gapless = load(order, 0, LANES)
+    for first in range(0, sums.width, LANES):
+        for row in range(side):
+            vectors[row] = load(sums.start, min(row, rows - 1) * sums.step + first, LANES)
+        transpose(vectors, side)
+        for each in range(side):
+            j = first + each * columns
+            total = vectors[each] if side == LANES else permute(vectors[each], gapless)
+            finish(total, how, pointer(out, j * step), min(columns, sums.width - j) * rows, LANES)
+
+
+@separate
+def finish_block(sums: Rows, rows: int, how: Any, out: Any, row_step: int, column_step: int) -> None:
+    """Write the outputs for some rows of sums. One of the two steps is 1."""
+    if column_step == 1:
+        if sums.step == sums.width == row_step:  # narrow rows without gaps fill their vectors better as one
+            sums, rows = Rows(sums.start, 0, rows * sums.width), 1
+        for row in range(rows):
+            _finish_row(pointer(sums.start, row * sums.step), sums.width, how, pointer(out, row * row_step))
+    elif rows == column_step <= QUARTER:
+        _finish_turned(sums, rows, how, out, column_step, QUARTER)
+    elif rows == column_step <= HALF:
+        _finish_turned(sums, rows, how, out, column_step, HALF)
+    else:
+        for row in range(0, rows, LANES):
+            some = Rows(pointer(sums.start, row * sums.step), sums.step, sums.width)
+            _finish_turned(some, min(LANES, rows - row), how, pointer(out, row), column_step, LANES)

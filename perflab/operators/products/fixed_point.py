@@ -84,7 +84,7 @@ def _pose(a: np.ndarray, b: np.ndarray, *values: Any) -> arrays.Problem:
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
         raise ValueError(f"bnnm takes an m x k and an n x k array, not shapes {a.shape} and {b.shape}")
     settings = {parameter.name: value for parameter, value in zip(BNNM.parameters, values, strict=False)}
-    return shapes.problem(arrays.case_of(BNNM, (a, b), None, (len(a), *b.shape), **settings))
+    return shapes.problem(arrays.case_of(BNNM, (a, b), None, (len(a), *b.shape), **settings), n_axis_of_b=0)
 
 
 def bnnm(

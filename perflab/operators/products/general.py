@@ -113,7 +113,7 @@ def _pose(a: np.ndarray, b: np.ndarray, *values: Any) -> arrays.Problem:
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise ValueError(f"gemm takes an m x k and a k x n array, not shapes {a.shape} and {b.shape}")
     settings = {parameter.name: value for parameter, value in zip(GEMM.parameters, values, strict=False)}
-    return shapes.problem(arrays.case_of(GEMM, (a, b), None, (len(a), b.shape[1], len(b)), **settings))
+    return shapes.problem(arrays.case_of(GEMM, (a, b), None, (len(a), b.shape[1], len(b)), **settings), n_axis_of_b=1)
 
 
 def gemm(

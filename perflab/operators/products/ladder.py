@@ -13,14 +13,14 @@ from perflab.operators.products.epilogue import finish
 from perflab.operators.products.packing import GROUP, pack_panel
 from perflab.operators.products.plan import PART_BYTES, Factors, Product, plan, useful_parts
 from perflab.operators.products.thin import multiply_thin
-from perflab.operators.products.tile import COLUMNS, LANES, ROWS, multiply_tile
+from perflab.operators.products.tile import COLUMNS, LANES, multiply_tile
 from perflab.operators.rungs import aligned_bytes, scalar_and_auto, scratch, team_for
 from perflab.simd import fma, load, load_first, local, pointer, splat, spread, store
 from perflab.simd.compiled import specialise
 from perflab.simd.inlining import inline
 from perflab.simd.threads import Team
 
-THREAD_WORD_PRODUCTS = 1 << 20
+THREAD_WORD_PRODUCTS = 1 << 17  # a thread's least share: about 2 microseconds, twice what starting it costs
 
 
 def loops(a: np.ndarray, b: np.ndarray, out: np.ndarray, zeros: Any, result: Any, sums: np.ndarray) -> None:
@@ -93,6 +93,8 @@ def tuned_part(
     a: Any, b: Any, out: Any, product: Product, result: Any, packed: Any, memory: Any, part: int, parts: int
 ) -> None:
     own_memory = pointer(memory, part * PART_BYTES)
+    if product.m == 0:
+        return
     if product.is_thin:
         multiply_thin(a, b, out, product, result, own_memory, part, parts)
     else:
@@ -121,7 +123,7 @@ def _prepare_loops(function: Any, case: Case, factors: Factors, out: np.ndarray,
 def _prepare_tuned(case: Case, factors: Factors, out: np.ndarray) -> Call:
     m, n, k = case.shape
     words = -(-k // (GROUP if case.dtype in QUANTISED else 1))
-    team = team_for(case, max(m, 2 * ROWS) * max(n, LANES) * words, THREAD_WORD_PRODUCTS)
+    team = team_for(case, (m + 2) * (n + 2) * words, THREAD_WORD_PRODUCTS)
     product = plan(factors, out, team.size, packs_weights=case.arguments["weights"] == "packed")
     team = simd.team(useful_parts(product, out.itemsize, team.size))
     packed = memory = scratch(team.size * PART_BYTES)

@@ -6,7 +6,7 @@ A *line* is a row of A or a column of B. A panel holds a few lines word by word,
     a0 b0 c0 d0 e0 ...
     a1 b1 c1 d1 e1           [a0 a1] [b0 b1] [c0 c1] [d0 d1]  [a2 a3] [b2 b3] [c2 c3] [d2 d3]  ...
     a2 b2 c2 d2 e2
-    a3 b3 c3 d3 e3           Past the last line and the last k it holds zeros.
+    a3 b3 c3 d3 e3           Past the last k it holds zeros.
 
 8-bit values are shifted into the range of the CPU's dot product. What remains of the zero points is put right
 afterwards, from each line's sum:  sum((a - za) * (b - zb)) = sum(a * b) - zb * sum(a) - za * sum(b) + k * za * zb.
@@ -23,21 +23,22 @@ from perflab.simd import (
     bitcast,
     convert,
     keep_first,
+    lanes,
     load,
     load_first,
     local,
     pointer,
     splat,
     store,
+    sum_each,
     sum_fours,
-    sum_lanes,
     transpose,
 )
 from perflab.simd.inlining import by_type, inline, separate
 
 GROUP = 4 // np.dtype(A_LANE).itemsize  # 8-bit values to a word
 GROUP_LANES = GROUP * LANES
-BITS = 32 // GROUP
+SUMS_AT_ONCE = 4  # the fewest lanes that any vector has
 
 
 class Operand(NamedTuple):
@@ -67,6 +68,12 @@ def as_words(memory: Any, x: Any) -> Any:
 
 
 @by_type
+def as_values_of_a(memory: Any, x: Any) -> Any:
+    kind = A_LANE if is_quantised(x) else np.float32
+    return lambda memory, x: bitcast(memory, kind)
+
+
+@by_type
 def values_in_word(x: Any) -> Any:
     count = GROUP if is_quantised(x) else 1
     return lambda x: count
@@ -92,34 +99,34 @@ def words_along(x: Any, how: Any, depth: Any) -> Any:
 
 
 @inline
-def _integers_across(x: Any, how: Operand, lines: int, depth: int) -> Any:
-    words = splat(np.int32(0), LANES)
-    for member in range(GROUP):
-        if member < depth:
-            values = widen(load_first(x, member * how.depth_step, lines, LANES)) - how.shift
-            words |= (values & ((1 << BITS) - 1)) << (BITS * member)
-    return words
+def _integers_across(x: Any, how: Operand, lines: int, depth: int, words: Any) -> None:
+    rows = local(splat(B_LANE(0), GROUP_LANES), GROUP)
+    for line in range(0, lines, GROUP_LANES):
+        for member in range(GROUP):
+            row = pointer(x, member * how.depth_step + line)
+            rows[member] = bitcast(_integers_along(row, how, lines - line if member < depth else 0), B_LANE)
+        transpose(rows, GROUP)
+        for each in range(GROUP):
+            if line + each * LANES < lines:
+                store(words, line + each * LANES, bitcast(rows[each], np.int32))
+
+
+def _floats_across(x: Any, how: Any, lines: Any, depth: Any, words: Any) -> None:
+    for line in range(0, lines, LANES):
+        store(words, line, words_along(pointer(x, line), how, lines - line))
 
 
 @by_type
-def words_across(x: Any, how: Any, lines: Any, depth: Any) -> Any:
-    """A vector of the next word of each of `lines` lines."""
-    if is_quantised(x):
-        return lambda x, how, lines, depth: _integers_across(x, how, lines, depth)
-    return lambda x, how, lines, depth: widen(load_first(x, 0, lines, LANES))
-
-
-@inline
-def _copy_across(x: Any, how: Operand, word: int, lines: int, depth: int, panel: Any, width: int) -> None:
-    row = pointer(x, word * values_in_word(x) * how.depth_step)
-    for line in range(0, lines, LANES):
-        store(panel, word * width + line, words_across(pointer(row, line), how, lines - line, depth))
+def words_across(x: Any, how: Any, lines: Any, depth: Any, words: Any) -> Any:
+    """Write the next word of each of `lines` lines, which have `depth` values left."""
+    return _integers_across.py_func if is_quantised(x) else _floats_across
 
 
 @inline
 def _load_square(square: Any, x: Any, how: Operand, last: int, depth: int) -> None:
     for line in range(LANES):
-        square[line] = words_along(pointer(x, min(line, last) * how.line_step), how, depth)
+        square[line] = words_along(x, how, depth)
+        x = pointer(x, how.line_step) if line < last else x
 
 
 @separate
@@ -127,11 +134,11 @@ def pack_panel(x: Any, how: Operand, lines: int, depth: int, panel: Any, width: 
     """Fill a panel of `width` words to a row from the `lines` x `depth` values at `x`."""
     group, words = values_in_word(x), words_for(x, depth)
     if how.depth_step != 1:
-        whole = depth // group if lines == width == COLUMNS else 0
+        whole, step = depth // group if lines == width == COLUMNS else 0, group * how.depth_step
         for word in range(whole):  # the usual panel, with every count a constant
-            _copy_across(x, how, word, COLUMNS, group, panel, COLUMNS)
+            words_across(pointer(x, word * step), how, COLUMNS, group, pointer(panel, word * COLUMNS))
         for word in range(whole, words):
-            _copy_across(x, how, word, lines, depth - word * group, panel, width)
+            words_across(pointer(x, word * step), how, lines, depth - word * group, pointer(panel, word * width))
         return
     # Lines that lie along k are turned, a square of words at a time.
     square = local(splat(convert(0, panel), LANES), LANES)
@@ -167,22 +174,36 @@ def sum_panel(panel: Any, words: int, width: int, lane: Any, factor: Any, consta
 
 
 @inline
-def pack_rows(x: Any, how: Operand, rows: int, depth: int, strip: Any, pitch: int, factor: Any, terms: Any) -> None:
-    """Convert rows of A that already lie along k, and note `factor` times the sum of each."""
+def _convert_run(x: Any, how: Operand, count: int, words: Any) -> None:
     step = values_in_word(x) * LANES
+    whole = count // step
+    for each in range(whole):
+        store(words, each * LANES, words_along(pointer(x, each * step), how, step))
+    if count % step:
+        store(words, whole * LANES, words_along(pointer(x, whole * step), how, count % step))
+
+
+@inline
+def pack_rows(x: Any, how: Operand, rows: int, depth: int, strip: Any, pitch: int) -> None:
+    """Convert rows of A that already lie along k, and put them `pitch` values apart."""
+    if how.line_step == depth == pitch:  # short rows without gaps fill their vectors better as one
+        rows, depth = 1, rows * depth
     for row in range(rows):
-        source, target = pointer(x, row * how.line_step), pointer(strip, row * pitch)
-        sums = splat(convert(0, strip), LANES)
-        whole = depth // step
-        for each in range(whole):
-            words = words_along(pointer(source, each * step), how, step)
-            store(target, each * LANES, words)
-            sums += word_sums(words, A_LANE)
-        if depth % step:
-            words = words_along(pointer(source, whole * step), how, depth % step)
-            store(target, whole * LANES, words)
-            sums += word_sums(words, A_LANE)
-        terms[row] = sum_lanes(sums) * factor if needs_sums(x) and factor else 0
+        _convert_run(pointer(x, row * how.line_step), how, depth, as_words(pointer(strip, row * pitch), x))
+
+
+@inline
+def sum_rows(strip: Any, rows: int, depth: int, pitch: int, factor: Any, terms: Any) -> None:
+    """`terms[row] = factor * the sum of that row`. Adding across lanes is slow, so it is done for several at once."""
+    sums, step = local(splat(convert(0, terms), LANES), SUMS_AT_ONCE), lanes(strip)
+    for first in range(0, rows, SUMS_AT_ONCE):
+        for row in range(SUMS_AT_ONCE):
+            sums[row] = splat(convert(0, terms), LANES)
+        for done in range(0, depth, step):
+            for row in range(SUMS_AT_ONCE):
+                values = load_first(strip, min(first + row, rows - 1) * pitch + done, depth - done, lanes(strip))
+                sums[row] += word_sums(bitcast(values, terms), A_LANE)
+        store(terms, first, sum_each(sums, SUMS_AT_ONCE) * factor)
 
 
 @inline

@@ -5,28 +5,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab.operators.products.epilogue import Blend
+from perflab.operators.products.lookahead import CACHE_LINE
 from perflab.operators.products.packing import GROUP, Operand, operand
+from perflab.operators.products.routes import FEW_ROWS, MOST_INTEGER_DEPTH, cheapest_route
 from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES, ROWS
 from perflab.operators.rungs import NEAR_BYTES
 
-# Block sizes, in words.
+# Block sizes. Depths are in words.
 LARGE_L2 = LANES == 16  # CPUs with AVX-512 have about 1 MiB; others as little as a quarter of that
 MOST_DEPTH = 2048 if LARGE_L2 else 1024  # most products are then one block deep, and keep no partial sums
-MOST_INTEGER_DEPTH = 1024  # an 8-bit sum this long fits 29 bits
 B_WORDS = (128 if LARGE_L2 else 64) << 10  # a packed block of B stays in L2 while every row of A passes it
-# If A is cheap to read again, narrow blocks are better: each is prefetched while the one before is multiplied.
-NARROW_COLUMNS, REREAD_WORDS = 64, 8 * B_WORDS
-MOST_COLUMNS = 1024
+SMALL_B_WORDS = B_WORDS // 4  # leaves room in L2 for the next block, which is prefetched while this one is multiplied
+MOST_COLUMNS = 4096
 PARTIAL_SUMS = 256 << 10  # kept between blocks of k; B is packed again for each such block of rows
-TURNED_ROWS = 48  # of a transposed A, packed at once: whole vectors and whole tiles
-L1_WORDS = 4 << 10  # an operand this small stays in L1 wherever it lies, so packing gains nothing
-L2_WORDS = 256 << 10  # nor does it for one this small, if only a few tiles read each panel
-THIN = 4  # rows up to which a float product streams B once, without tiles
-THIN_FOR_DOTS = 16  # and up to which any product does if B lies along a long k: packing would have to turn B
+SOME_ROWS = 64  # up to here, fetching B takes a good part of the time
+NARROW_COLUMNS, REREAD_WORDS = 64, 8 * B_WORDS  # if A is cheap to read again, narrow blocks of B are prefetched better
+STRIP = 2 * ROWS  # rows of A that stay near while they meet every panel
+MOST_STRIP = 48  # whole vectors and whole tiles; for an A that has to be turned, and for shallow tiles
+SHALLOW = 64  # words; up to here a panel stays in L1, and a few tiles do not pay for their call
+L1_BYTES = 32 << 10  # an operand that takes half stays there wherever it lies, so packing gains nothing
 LEAST_STREAM_BYTES = 8 << 10
 
-A_PITCH = MOST_DEPTH + LANES  # not a power of two, or the rows would compete for the same sets of L1
-A_ROOM = TURNED_ROWS * MOST_DEPTH
+A_ROOM = MOST_STRIP * (MOST_DEPTH + LANES)
 B_ROOM = B_WORDS + MOST_COLUMNS
 PART_BYTES = 4 * (A_ROOM + B_ROOM) + 8 * PARTIAL_SUMS
 
@@ -49,10 +49,13 @@ class Product(NamedTuple):
     b: Operand
     out_row_step: int
     out_column_step: int
-    # The size of a block. Only `depth` affects the order of the additions, and it depends on k alone.
+    # The size of a block. Only `depth` affects the order of the additions, and it does not depend on the threads.
     rows: int
     columns: int
     depth: int
+    strip: int
+    prefetches_a: bool
+    prefetches_b: bool
     split_rows: bool  # threads share out rows, or else columns
     is_swapped: bool  # all of the above describes the transposed product, B.T @ A.T
     is_thin: bool
@@ -69,54 +72,75 @@ def _evenly(total: int, most: int, unit: int) -> int:
     return max(1, -(-total // (max(1, -(-total // most)) * unit))) * unit
 
 
-def _is_thin(rows: np.ndarray, columns: np.ndarray) -> bool:
-    """Both operands are given as lines x depth."""
-    (m, k), is_float = rows.shape, rows.dtype.kind == "f"
-    a_along, b_along = (each.strides[1] == each.itemsize for each in (rows, columns))
-    if is_float:
-        suits_dots = b_along and (a_along or len(columns) >= 4 * COLUMNS) and k >= LANES * m
-    else:
-        suits_dots = b_along and a_along and GROUP * LANES * m <= k <= GROUP * MOST_INTEGER_DEPTH
-    return m <= min(len(columns), THIN_FOR_DOTS if suits_dots else THIN * is_float)
+def _block_of_b(m: int, n: int, words: int, a: Operand, b: Operand, is_f32: bool, is_packed: bool) -> tuple[int, int]:
+    """Its most words and columns. Deep blocks keep no partial sums, and wide ones read A less often."""
+    streams_b = is_f32 and m <= FEW_ROWS  # where it lies, if it is stored by rows
+    if m <= SOME_ROWS and not is_packed and n * words > (B_WORDS if streams_b else SMALL_B_WORDS):
+        if b.depth_step == 1:
+            return MOST_DEPTH, COLUMNS
+        depth = max(32 if streams_b else 128, SMALL_B_WORDS // n)  # long pieces of rows come from memory soonest
+        return depth, SMALL_B_WORDS // depth
+    if a.depth_step != 1 and n > COLUMNS:  # A is turned again for each block
+        return MOST_DEPTH // 4, MOST_COLUMNS
+    if is_f32 and m > FEW_ROWS and words >= 256 and m * min(words, MOST_DEPTH) <= REREAD_WORDS:
+        return MOST_DEPTH // 4 if m <= 4 * SOME_ROWS else MOST_DEPTH, NARROW_COLUMNS
+    return MOST_DEPTH, MOST_COLUMNS
 
 
-def _swapping_pays(m: int, n: int, words: int, a_lies_along_k: bool) -> bool:
-    """Vectors run along n, so a narrow product wastes lanes. Transposed it does not, but writes outputs one by one."""
-    turning = 6 if a_lies_along_k else 0  # vector operations to pack one vector
-    return n < m and (n + turning) * -(-m // LANES) * words + 2 * m * n < m * -(-n // LANES) * words * 0.9
+def _splits_rows(m: int, n: int, unit: int, parts: int) -> bool:
+    """Splitting rows has every thread pack all of B; splitting columns has every thread read all of A."""
+    imbalance = -(-n // (unit * parts)) * unit * parts / max(n, 1)
+    return m > 2 * n or (m >= ROWS * parts and imbalance > 1 + 16 * parts / m)
+
+
+def _strip(words: int, n: int, a: Operand, out: np.ndarray) -> int:
+    if words > SHALLOW:
+        return STRIP if a.depth_step == 1 else MOST_STRIP
+    # A tile writes a short piece of each row, so beyond L2 a tall strip is more streams than a CPU follows.
+    return STRIP if n > 4 * COLUMNS and out.nbytes > 2 * NEAR_BYTES else MOST_STRIP
+
+
+def _prefetches(m: int, n: int, row_bytes: int, has_short_rows: bool, b: Operand, is_packed: bool) -> tuple[bool, bool]:
+    """For A and for B. A prefetch takes the place of a load, and tiles of few columns or rows have none to spare."""
+    a_is_far = m * row_bytes > (L1_BYTES // 2 if n > 2 * LANES else NEAR_BYTES // 2)
+    b_is_far = n * row_bytes > (2 * L1_BYTES if m > FEW_ROWS else NEAR_BYTES // 2 if b.depth_step == 1 else NEAR_BYTES)
+    # What is read in one sweep, the CPU prefetches better by itself.
+    return a_is_far and not has_short_rows, b_is_far and not (is_packed and m <= FEW_ROWS)
 
 
 def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> Product:
-    (m, k), n, is_float = factors.a.shape, out.shape[1], out.dtype.kind == "f"
-    group = 1 if is_float else GROUP
-    sides, out_steps = [(factors.a, factors.a_zero), (factors.b.T, factors.b_zero)], [out.strides[0] // out.itemsize, 1]
-    lines = [side for side, _ in sides]
-    is_thin, is_thin_swapped = _is_thin(*lines) and not packs_weights, n < m and _is_thin(*lines[::-1])
-    if is_swapped := is_thin_swapped or _swapping_pays(m, n, -(-k // group), factors.a.strides[1] == out.itemsize):
+    (m, k), n, size = factors.a.shape, out.shape[1], out.itemsize
+    is_float, is_f32 = out.dtype.kind == "f", out.dtype == np.float32
+    sides, out_steps = [(factors.a, factors.a_zero), (factors.b.T, factors.b_zero)], [out.strides[0] // size, 1]
+    is_swapped, is_thin = cheapest_route(factors.a, factors.b, packs_weights)
+    if is_swapped:
         m, n, sides, out_steps = n, m, sides[::-1], out_steps[::-1]
     a, b = operand(*sides[0], A_LANE), operand(*sides[1], B_LANE)
-    is_packed = packs_weights and not is_swapped  # swapped, the weights are the few rows, and are used as they lie
+    is_packed = packs_weights and not (is_swapped or is_thin)  # the other routes use the weights as they lie
 
-    depth = _evenly(k, MOST_DEPTH if is_float else MOST_INTEGER_DEPTH * group, LANES * group)
-    # Splitting rows has every thread pack all of B; splitting columns has every thread read all of A.
-    unit = COLUMNS if is_packed else LANES
-    imbalance = -(-n // (unit * parts)) * unit * parts / max(n, 1)
-    split_rows = m > 2 * n or (m >= ROWS * parts and imbalance > 1 + 16 * parts / m)
-    is_f32 = out.dtype == np.float32
-    rereads_a = is_f32 and a.depth_step == 1 and 3 * ROWS < m <= REREAD_WORDS // depth and depth >= 256
-    widest = min(B_WORDS * group // depth, NARROW_COLUMNS if rereads_a else MOST_COLUMNS)
-    columns = _evenly(n if split_rows else -(-n // parts), widest, COLUMNS)
-    rows = max(m, 1) if k <= depth else _evenly(m, PARTIAL_SUMS // columns, TURNED_ROWS)
+    group = 1 if is_float else GROUP
+    deepest, widest = _block_of_b(m, n, -(-k // group), a, b, is_f32, is_packed)
+    depth = _evenly(k, group * min(deepest, MOST_DEPTH if is_float else MOST_INTEGER_DEPTH), LANES * group)
+    split_rows = _splits_rows(m, n, COLUMNS if is_packed else LANES, parts)
+    columns = _evenly(n if split_rows else -(-n // parts), min(widest, B_WORDS * group // depth), COLUMNS)
+    has_short_rows = a.depth_step == 1 and abs(a.line_step) * size <= 2 * CACHE_LINE
+    prefetches_a, prefetches_b = _prefetches(m, n, k * size, has_short_rows, b, is_packed)
+    reads_b_seldom = m <= (MOST_STRIP if depth <= SHALLOW else FEW_ROWS)
 
     return Product(
-        *(m, n, k, a, b, out_steps[0], out_steps[1], rows, columns, depth, split_rows, is_swapped),
-        is_thin=is_thin or is_thin_swapped,
+        *(m, n, k, a, b, out_steps[0], out_steps[1]),
+        rows=max(m, 1) if k <= depth else _evenly(m, PARTIAL_SUMS // columns, MOST_STRIP),
+        columns=columns,
+        depth=depth,
+        strip=_strip(depth // group, n, a, out),
+        prefetches_a=prefetches_a,
+        prefetches_b=prefetches_b,
+        split_rows=split_rows,
+        is_swapped=is_swapped,
+        is_thin=is_thin,
         is_packed=is_packed,
-        a_in_place=is_f32 and (a.depth_step == 1 or n <= COLUMNS or m * k <= L1_WORDS),
-        b_in_place=is_f32
-        and b.depth_step != 1
-        and not is_packed
-        and n * k <= (L2_WORDS if m <= 3 * ROWS else L1_WORDS),
+        a_in_place=is_f32 and (a.depth_step == 1 or n <= COLUMNS or m * k * size <= L1_BYTES // 2),
+        b_in_place=is_f32 and b.depth_step != 1 and not is_packed and (reads_b_seldom or n * k * size <= L1_BYTES // 2),
         out_in_place=is_f32 and factors.result == Blend(np.float32(1), np.float32(0)) and k <= depth and not is_swapped,
     )
 

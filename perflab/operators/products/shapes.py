@@ -43,8 +43,9 @@ def pieces(case: Case) -> Iterator[tuple[slice, slice]]:
     return ((rows, columns) for rows in blocks(m, weight) for columns in blocks(n, weight))
 
 
-def problem(case: Case) -> arrays.Problem:
+def problem(case: Case, n_axis_of_b: int) -> arrays.Problem:
     def rows_fit(x: np.ndarray) -> bool:
         return x[:1].flags.c_contiguous
 
-    return arrays.Problem(case, case.shape[:2], lambda x: rows_fit(x) or rows_fit(x.T), rows_fit)
+    axes = [arrays.FreeAxis((0, None), 0, least=256), arrays.FreeAxis((None, n_axis_of_b), 1, least=256)]
+    return arrays.Problem(case, case.shape[:2], lambda x: rows_fit(x) or rows_fit(x.T), rows_fit, axes)

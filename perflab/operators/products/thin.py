@@ -3,37 +3,52 @@
 from typing import Any
 
 from perflab.operators.formats import is_quantised, widen
-from perflab.operators.products.epilogue import finish_row
+from perflab.operators.products.epilogue import finish_block
 from perflab.operators.products.packing import (
     Operand,
+    as_values_of_a,
     as_words,
     needs_sums,
+    pack_panel,
     pack_rows,
+    sum_rows,
     values_in_word,
     words_along,
     words_for,
 )
-from perflab.operators.products.plan import THIN_FOR_DOTS, Product
-from perflab.operators.products.tile import LANES, multiply_add
-from perflab.operators.streams import last_stream
-from perflab.simd import convert, fma, load, load_first, local, pointer, share, splat, store, sum_each
-from perflab.simd.inlining import by_type, inline
+from perflab.operators.products.plan import Product
+from perflab.operators.products.routes import THIN_FOR_DOTS, TOGETHER, TURNED_FROM
+from perflab.operators.products.tile import LANES, Rows, multiply_add
+from perflab.simd import (
+    bitcast,
+    convert,
+    fma,
+    load,
+    load_first,
+    local,
+    pointer,
+    share,
+    splat,
+    store,
+    store_first,
+    sum_each,
+)
+from perflab.simd.inlining import Constant, by_type, inline, separate
 
 MOST_ROWS = THIN_FOR_DOTS + 1
 FOUR_ONES = 0x01010101
 CHUNK = 4096  # columns at a time
 PITCH = CHUNK + LANES  # not a power of two, or the rows of sums would compete for the same sets of L1
-STRIP = 4 * LANES
+SWATH = 4 * LANES  # columns whose sums are in registers
 DEPTH = 4096 + LANES  # words of the rows of A that are copied at a time
 STREAMS = 7  # of B; with the sums, they fit the 8 ways of L1 even if all fall in one set
-TOGETHER = 4  # dot products at once, which share their loads of A and hide each other's latency
-ROWS_TOGETHER = LANES // TOGETHER  # their sums make a square of vectors
+DOTS_OF_TWO_ROWS = min(2 * TOGETHER, LANES)  # no more than a vector has lanes
 
 
 @inline
-def _add_scaled_strip(total: Any, a: Any, a_step: int, b: Any, b_step: int, depth: int, count: int) -> Any:
+def _add_scaled_swath(total: Any, a: Any, a_step: int, b: Any, b_step: int, depth: int, count: int) -> Any:
     for p in range(depth):
-        total = fma(widen(a[p * a_step]), widen(load_first(b, p * b_step, count, STRIP)), total)
+        total = fma(widen(a[p * a_step]), widen(load_first(b, p * b_step, count, SWATH)), total)
     return total
 
 
@@ -51,74 +66,95 @@ def add_scaled_rows(a: Any, b: Any, product: Product, width: int, sums: Any) -> 
         depth = least + (turn < longer)
         for i in range(product.m):
             values = pointer(a, i * a_how.line_step + turn * a_how.depth_step)
-            for j in range(0, width, STRIP):
-                strip, total = pointer(b, turn * b_how.depth_step + j), load(sums, i * PITCH + j, STRIP)
-                if j + STRIP <= width:
-                    total = _add_scaled_strip(total, values, a_step, strip, b_step, depth, STRIP)
+            for j in range(0, width, SWATH):
+                swath, total = pointer(b, turn * b_how.depth_step + j), load(sums, i * PITCH + j, SWATH)
+                if j + SWATH <= width:
+                    total = _add_scaled_swath(total, values, a_step, swath, b_step, depth, SWATH)
                 else:
-                    total = _add_scaled_strip(total, values, a_step, strip, b_step, depth, width - j)
+                    total = _add_scaled_swath(total, values, a_step, swath, b_step, depth, width - j)
                 store(sums, i * PITCH + j, total)
 
 
 @inline
-def _add_products(totals: Any, a: Any, rows: int, b: Any, how: Operand, step: int, last: int, depth: int) -> None:
+def _add_products(totals: Any, a: Any, rows: int, columns: Any, how: Operand, word: int, depth: int) -> None:
     for each in range(TOGETHER):
-        from_b = words_along(pointer(b, min(each, last) * step), how, depth)
+        from_b = words_along(pointer(columns[each], word * values_in_word(columns[0])), how, depth)
         for row in range(rows):
             place = row * TOGETHER + each
-            totals[place] = multiply_add(totals[place], load(a, row * DEPTH, LANES), from_b)
+            totals[place] = multiply_add(totals[place], load(a, row * DEPTH + word, LANES), from_b)
 
 
 @inline
-def _add_dots(a: Any, rows: int, b: Any, how: Operand, apart: int, last: int, depth: int, sums: Any) -> None:
-    """Add to `sums` the dot products of some rows of A with columns of B. Those after the `last` repeat it."""
-    zero, group, step = splat(convert(0, sums), LANES), values_in_word(b), apart * how.line_step
-    totals, dots, word = local(zero, LANES), local(sums[0], LANES), 0
-    for each in range(LANES):
+def _add_dots(a: Any, count: Constant, columns: Any, how: Operand, depth: int, sums: Any, apart: int) -> int:
+    """Add to `sums` so many dot products, of rows of A with `columns` of B. Returns the number of rows."""
+    zero, group = splat(convert(0, sums), LANES), values_in_word(columns[0])
+    totals, dots, rows, word = local(zero, count), local(sums[0], count), count // TOGETHER, 0
+    for each in range(count):
         totals[each] = zero
     while (word + LANES) * group <= depth:
-        _add_products(totals, pointer(a, word), rows, pointer(b, word * group), how, step, last, LANES * group)
+        _add_products(totals, a, rows, columns, how, word, LANES * group)
         word += LANES
     if word * group < depth:
-        _add_products(totals, pointer(a, word), rows, pointer(b, word * group), how, step, last, depth - word * group)
-    store(dots, 0, sum_each(totals))
-    for each in range(last + 1):
-        for row in range(rows):
+        _add_products(totals, a, rows, columns, how, word, depth - word * group)
+    store(dots, 0, sum_each(totals, count))
+    for row in range(rows):
+        for each in range(TOGETHER):
             sums[row * PITCH + each * apart] += dots[row * TOGETHER + each]
+    return rows
 
 
 @inline
+def _copy_rows(a: Any, product: Product, depth: int, copies: Any) -> None:
+    how, values, pitch = product.a, as_values_of_a(copies, a), DEPTH * values_in_word(a)
+    if how.depth_step != 1 and values_in_word(a) == 1 and product.m >= TURNED_FROM:
+        pack_panel(a, Operand(how.depth_step, 1, how.shift, how.zero), depth, product.m, copies, DEPTH)
+        for i in range(product.m):  # in place of the repeats that end each row
+            store_first(copies, i * DEPTH + depth, -depth % LANES, splat(convert(0, copies), LANES))
+        return
+    gathered = bitcast(pointer(copies, MOST_ROWS * DEPTH), a)
+    for i in range(product.m):
+        row = pointer(a, i * how.line_step)
+        for p in range(0 if how.depth_step == 1 else depth):
+            gathered[p] = row[p * how.depth_step]
+        pack_rows(row if how.depth_step == 1 else gathered, how, 1, depth, pointer(values, i * pitch), pitch)
+
+
+@inline
+def _correct_for_zeros(copies: Any, product: Product, width: int, sums: Any) -> None:
+    """8-bit products are thin only if they are one block deep. The sums of B's columns follow the last row."""
+    terms = local(sums[0], THIN_FOR_DOTS)
+    sum_rows(copies, product.m, product.k, 4 * DEPTH, -product.b.zero, terms)
+    for i in range(product.m):
+        for j in range(0, width, LANES):
+            column_terms = (load(sums, product.m * PITCH + j, LANES) - product.k * product.b.zero) * product.a.zero
+            store(sums, i * PITCH + j, load(sums, i * PITCH + j, LANES) + terms[i] - column_terms)
+
+
+@separate
 def dot_products(a: Any, b: Any, product: Product, width: int, sums: Any) -> None:
     """For B stored by columns: each output is the dot product of two runs of memory."""
     copies, turns = pointer(sums, MOST_ROWS * PITCH), (width + TOGETHER - 1) // TOGETHER  # long streams again
-    m, how, terms = product.m, product.a, local(sums[0], MOST_ROWS)
-    rows = m + (needs_sums(a) and how.zero != 0)  # a last row of ones gives the sums of B's columns
+    m, columns = product.m, local(b, TOGETHER)
+    rows = m + (needs_sums(a) and product.a.zero != 0)  # a last row of ones gives the sums of B's columns
     for front in range(0, product.k, DEPTH * values_in_word(a)):
         depth = min(DEPTH * values_in_word(a), product.k - front)
-        if how.depth_step == 1:
-            pack_rows(pointer(a, front), how, m, depth, copies, DEPTH, -product.b.zero, terms)
-        else:  # only ever floats
-            for i in range(m):
-                store(copies, i * DEPTH + (depth - 1) // LANES * LANES, splat(convert(0, sums), LANES))
-                for p in range(depth):
-                    copies[i * DEPTH + p] = widen(a[i * how.line_step + (front + p) * how.depth_step])
+        _copy_rows(pointer(a, front * product.a.depth_step), product, depth, copies)
         for word in range(0, words_for(a, depth) if rows > m else 0, LANES):
             store(copies, m * DEPTH + word, splat(convert(FOUR_ONES, sums), LANES))
         for j in range(turns):
-            columns, i = pointer(b, j * product.b.line_step + front), 0
-            last = last_stream(TOGETHER, j, turns, width)
+            for each in range(TOGETHER):  # those past the last column repeat it
+                columns[each] = pointer(b, min(j + each * turns, width - 1) * product.b.line_step + front)
+            i = 0
             while i < rows:
                 some_rows, their_sums = pointer(copies, i * DEPTH), pointer(sums, i * PITCH + j)
-                if rows - i >= ROWS_TOGETHER:
-                    _add_dots(some_rows, ROWS_TOGETHER, columns, product.b, turns, last, depth, their_sums)
-                    i += ROWS_TOGETHER
+                if (rows - i) * TOGETHER >= LANES:
+                    i += _add_dots(some_rows, LANES, columns, product.b, depth, their_sums, turns)
+                elif rows - i >= 2:
+                    i += _add_dots(some_rows, DOTS_OF_TWO_ROWS, columns, product.b, depth, their_sums, turns)
                 else:
-                    _add_dots(some_rows, 1, columns, product.b, turns, last, depth, their_sums)
-                    i += 1
-        for i in range(m if needs_sums(a) else 0):  # 8-bit products are thin only if they are one block deep
-            for j in range(0, width, LANES):
-                column_terms = (load(sums, m * PITCH + j, LANES) - depth * product.b.zero) * how.zero
-                store(sums, i * PITCH + j, load(sums, i * PITCH + j, LANES) + terms[i] - column_terms)
+                    i += _add_dots(some_rows, TOGETHER, columns, product.b, depth, their_sums, turns)
+    if needs_sums(a):
+        _correct_for_zeros(as_values_of_a(copies, a), product, width, sums)
 
 
 @by_type
@@ -131,16 +167,17 @@ def _by_rows_of_b(a: Any, b: Any, product: Any, width: Any, sums: Any) -> Any:
 @inline
 def multiply_thin(a: Any, b: Any, out: Any, product: Product, result: Any, memory: Any, part: int, parts: int) -> None:
     sums = as_words(memory, a)
-    first, last = share(product.n, STRIP, part, parts)
+    first, last = share(product.n, SWATH, part, parts)
     for left in range(first, last, CHUNK):
         width, columns = min(CHUNK, last - left), pointer(b, left * product.b.line_step)
         for i in range(product.m + needs_sums(a)):
-            for j in range(0, width, STRIP):
-                store(sums, i * PITCH + j, splat(convert(0, sums), STRIP))
+            for j in range(0, width, SWATH):
+                store(sums, i * PITCH + j, splat(convert(0, sums), SWATH))
         if product.b.depth_step == 1:
             dot_products(a, columns, product, width, sums)
         else:
             _by_rows_of_b(a, columns, product, width, sums)
-        for i in range(product.m):
-            outputs = pointer(out, i * product.out_row_step + left * product.out_column_step)
-            finish_row(pointer(sums, i * PITCH), width, result, outputs, product.out_column_step)
+        outputs = pointer(out, left * product.out_column_step)
+        finish_block(
+            Rows(sums, PITCH, width), product.m, result, outputs, product.out_row_step, product.out_column_step
+        )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import types
 
+from perflab.operators.products.lookahead import request
 from perflab.simd import (
     DOT_TYPES,
     REGISTERS,
@@ -18,28 +19,33 @@ from perflab.simd import (
     fma,
     lanes,
     load,
+    load_first,
     local,
-    prefetch,
+    pointer,
     splat,
     store_first,
+    sum_lanes,
 )
-from perflab.simd.inlining import by_type, inline, separate
+from perflab.simd.inlining import Constant, by_type, inline, separate
+from perflab.simd.target import FREE_MASKS
 
 LANES = lanes(np.float32)
 ROWS = 6
 VECTORS = 4 if REGISTERS == 32 else 2  # 24 sums + 4 of B + 1 of A fit 32 registers; 12 + 2 + 1 fit 16
 COLUMNS = VECTORS * LANES
 A_LANE, B_LANE = DOT_TYPES
+NARROW = min(LANES, 8)  # lanes of the narrowest tile: some CPUs take two cycles over 512 bits, but one over 256
 TILE_VECTORS = ROWS * VECTORS
-BURST = 16  # words between prefetches: one cache line of a row of A
+BURST = 16  # words between requests for what comes next
 
 
 class Strip(NamedTuple):
-    """Rows of A, as words."""
+    """Rows of A. Steps count values, not words, so that a row of 8-bit values may start anywhere."""
 
     start: Any
     row_step: int
     word_step: int
+    terms: Any  # what each row's sums need added, for the zero points
 
 
 class Rows(NamedTuple):
@@ -47,15 +53,7 @@ class Rows(NamedTuple):
 
     start: Any
     step: int
-
-
-class Lookahead(NamedTuple):
-    """Memory that will be needed soon: with each burst, `lines` places `line_step` bytes apart."""
-
-    start: Any
-    lines: int
-    line_step: int
-    burst_step: int
+    width: int
 
 
 @by_type
@@ -65,62 +63,81 @@ def multiply_add(sums: Any, a: Any, b: Any) -> Any:
     return lambda sums, a, b: dot(sums, bitcast(a, A_LANE), bitcast(b, B_LANE))
 
 
-@inline
-def request(ahead: Lookahead, burst: int) -> None:
-    for line in range(ahead.lines):
-        prefetch(ahead.start, burst * ahead.burst_step + line * ahead.line_step)
+@by_type
+def first_sums(a: Any, b: Any, words: Any, row: Any, vector: Any, size: Constant) -> Any:
+    """Only 8-bit lanes leave zero points to put right. The terms of a panel's columns follow its last row."""
+    if a[0].dtype.bitwidth == 8:
+        return lambda a, b, words, row, vector, size: load(b.start, words * b.step + vector * size, size) + a.terms[row]
+    return lambda a, b, words, row, vector, size: splat(convert(0, b.start), size)
 
 
 @inline
-def multiply_tile(a: Strip, b: Rows, words: int, rows: int, vectors: int, tile: Rows, width: int, ahead: Any) -> None:
+def word_at(values: Any, words: Any) -> Any:
+    """It may be unaligned, which `load` allows and indexing does not."""
+    return sum_lanes(load(bitcast(values, words), 0, 1))
+
+
+@inline
+def multiply_tile(
+    a: Strip, b: Rows, words: int, rows: int, vectors: int, size: Constant, tile: Rows, ahead: Any
+) -> None:
     """`tile = a @ b`. Callers fix `rows` and `vectors`, so the loops over them unroll and `sums` is registers."""
-    zero = splat(convert(0, b.start), LANES)
-    sums = local(zero, TILE_VECTORS)
-    for each in range(TILE_VECTORS):
-        sums[each] = zero
+    sums = local(first_sums(a, b, words, 0, 0, size), TILE_VECTORS)
+    for row in range(rows):
+        for vector in range(vectors):
+            sums[row * VECTORS + vector] = first_sums(a, b, words, row, vector, size)
     for first in range(0, words, BURST):
-        request(ahead[0], first // BURST)
-        request(ahead[1], first // BURST)
+        request(pointer(ahead, 0))
+        request(pointer(ahead, 1))
         for word in range(first, min(first + BURST, words)):
             for row in range(rows):
-                from_a = splat(a.start[row * a.row_step + word * a.word_step], LANES)
+                from_a = splat(word_at(pointer(a.start, row * a.row_step + word * a.word_step), b.start), size)
                 for vector in range(vectors):
-                    from_b = load(b.start, word * b.step + vector * LANES, LANES)
+                    count = b.width - vector * size if FREE_MASKS and vector == vectors - 1 else size
+                    from_b = load_first(b.start, word * b.step + vector * size, count, size)
                     sums[row * VECTORS + vector] = multiply_add(sums[row * VECTORS + vector], from_a, from_b)
     for row in range(rows):
         for vector in range(vectors):
-            count = LANES if vector < vectors - 1 else width - vector * LANES
-            store_first(tile.start, row * tile.step + vector * LANES, count, sums[row * VECTORS + vector])
+            count = tile.width - vector * size if vector == vectors - 1 else size
+            store_first(tile.start, row * tile.step + vector * size, count, sums[row * VECTORS + vector])
 
 
 @inline
-def _any_width(a: Strip, b: Rows, words: int, rows: int, tile: Rows, width: int, ahead: Any) -> None:
-    if width <= LANES:
-        multiply_tile(a, b, words, rows, 1, tile, width, ahead)
-    elif width <= 2 * LANES or VECTORS == 2:
-        multiply_tile(a, b, words, rows, 2, tile, width, ahead)
-    elif width <= 3 * LANES:
-        multiply_tile(a, b, words, rows, 3, tile, width, ahead)
-    else:
-        multiply_tile(a, b, words, rows, 4, tile, width, ahead)
-
-
-@inline
-def rows_to_take(left: int) -> int:
+def _rows_to_take(left: int) -> int:
     """A tile of one or two rows waits for its loads, so the last rows are shared out more evenly."""
     return ROWS if left == ROWS or left > 8 else 4 if left > ROWS else 3 if left == 5 else left
 
 
+@inline
+def _down_the_strip(
+    a: Strip, b: Rows, words: int, rows: int, vectors: int, size: Constant, sums: Rows, ahead: Any
+) -> None:
+    while rows:
+        taken = _rows_to_take(rows)
+        if taken == ROWS:
+            multiply_tile(a, b, words, ROWS, vectors, size, sums, ahead)
+        elif taken == 4:
+            multiply_tile(a, b, words, 4, vectors, size, sums, ahead)
+        elif taken == 3:
+            multiply_tile(a, b, words, 3, vectors, size, sums, ahead)
+        elif taken == 2:
+            multiply_tile(a, b, words, 2, vectors, size, sums, ahead)
+        else:
+            multiply_tile(a, b, words, 1, vectors, size, sums, ahead)
+        a = Strip(pointer(a.start, taken * a.row_step), a.row_step, a.word_step, pointer(a.terms, taken))
+        sums, rows = Rows(pointer(sums.start, taken * sums.step), sums.step, sums.width), rows - taken
+
+
 @separate
-def any_tile(a: Strip, b: Rows, words: int, rows: int, tile: Rows, width: int, ahead: Any) -> None:
-    """Smaller tiles for the edges, so that few multiplications are wasted on padding."""
-    if rows == ROWS:
-        _any_width(a, b, words, ROWS, tile, width, ahead)
-    elif rows == 4:
-        _any_width(a, b, words, 4, tile, width, ahead)
-    elif rows == 3:
-        _any_width(a, b, words, 3, tile, width, ahead)
-    elif rows == 2:
-        _any_width(a, b, words, 2, tile, width, ahead)
+def multiply_strip(a: Strip, b: Rows, words: int, rows: int, sums: Rows, ahead: Any) -> None:
+    """Some rows times one panel. Edges get smaller tiles, so that few multiplications are wasted on padding."""
+    if b.width <= NARROW:
+        _down_the_strip(a, b, words, rows, 1, NARROW, sums, ahead)
+    elif b.width <= LANES:
+        _down_the_strip(a, b, words, rows, 1, LANES, sums, ahead)
+    elif b.width <= 2 * LANES or VECTORS == 2:
+        _down_the_strip(a, b, words, rows, 2, LANES, sums, ahead)
+    elif b.width <= 3 * LANES:
+        _down_the_strip(a, b, words, rows, 3, LANES, sums, ahead)
     else:
-        _any_width(a, b, words, 1, tile, width, ahead)
+        _down_the_strip(a, b, words, rows, 4, LANES, sums, ahead)

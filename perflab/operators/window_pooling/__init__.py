@@ -48,7 +48,7 @@ def _validate(case: Case) -> None:
     if max(case.arguments["padding"]) > MOST_PADDING:
         raise ValueError(f"padding {case.params['padding']} is above the limit of {MOST_PADDING}")
     for name, axis in zip(("height", "width"), axes_of(case), strict=True):
-        reach = (axis.taps - 1) * axis.dilation + 1
+        reach = axis.reach
         if reach > axis.size + 2 * axis.padding:
             raise ValueError(
                 f"window {case.params['window']} spans {reach}, more than the padded {name} of "
@@ -136,7 +136,8 @@ def _array_function(operator: Operator, summary: str) -> Callable[..., np.ndarra
             raise ValueError(f"{operator.name} takes a 4-D array, not shape {x.shape}")
         settings = {parameter.name: value for parameter, value in zip(operator.parameters, values, strict=True)}
         case = arrays.case_of(operator, (x,), layout, logical_shape(x, choose("layout", layout, LAYOUTS)), **settings)
-        return arrays.Problem(case, output_shape(case), arrays.is_contiguous, arrays.is_contiguous)
+        axes = [arrays.FreeAxis((axis,), axis) for axis in ((0, 1) if layout == "nchw" else (0,))]
+        return arrays.Problem(case, output_shape(case), arrays.is_contiguous, arrays.is_contiguous, axes)
 
     def pool(
         x: Any,

@@ -1,4 +1,4 @@
-"""Window pooling with many channels: a vector is some channels of one pixel."""
+"""Window pooling by runs of neighbouring elements: one pixel's channels, or without a stride, many pixels'."""
 
 from typing import Any, NamedTuple
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from perflab.operators.formats import narrow
 from perflab.operators.window_pooling.tiling import TOGETHER, Tiling, span_of
-from perflab.operators.window_pooling.windows import Axis, combine, operand, taps_inside, weigh
-from perflab.simd import lanes, load_first, pointer, share, store, store_first
+from perflab.operators.window_pooling.windows import Axis, combine, operand, taps_inside, weigh, whole_windows
+from perflab.simd import REGISTER_BYTES, lanes, load_first, local, pointer, prefetch, share, splat, store, store_first
 from perflab.simd.inlining import Constant, inline, separate
+
+AHEAD_LINES = 128  # of the cache
 
 
 class Taps(NamedTuple):
@@ -18,36 +20,101 @@ class Taps(NamedTuple):
     row_step: int
     columns: int
     column_step: int
+    fresh_rows: int  # the last of them, which no earlier window has fetched; 0 if the image is in a cache
+    fresh_columns: int
+
+
+class Run(NamedTuple):
+    """Neighbouring elements, whose taps are each to be combined."""
+
+    source: Any
+    taps: Taps
+    weight: Any
+    target: Any
+    length: int
 
 
 @inline
 def combine_taps(reduction: Any, source: Any, taps: Taps, count: int, width: Constant) -> Any:
-    total, first = operand(load_first(source, 0, count, width)), 1
-    for column in range(taps.columns):
-        for row in range(first, taps.rows):
-            place = row * taps.row_step + column * taps.column_step
-            total = combine(reduction, total, load_first(source, place, count, width))
-        first = 0
+    total, place, rows = operand(load_first(source, 0, count, width)), taps.row_step, taps.rows - 1
+    for _ in range(taps.columns):
+        for _ in range(rows):
+            total, place = combine(reduction, total, load_first(source, place, count, width)), place + taps.row_step
+        source, place, rows = pointer(source, taps.column_step), 0, taps.rows
     return total
 
 
 @inline
-def combine_run(reduction: Any, source: Any, taps: Taps, weight: Any, target: Any, length: int) -> None:
-    """Combine the taps of each of `length` neighbouring elements."""
-    one, several, done = lanes(reduction.nothing), lanes(reduction.nothing, TOGETHER), 0
-    while done + several <= length:
-        wide = combine_taps(reduction, pointer(source, done), taps, several, several)
-        store(target, done, narrow(weigh(reduction, wide, weight), target))
-        done += several
-    if length < one:
-        total = combine_taps(reduction, source, taps, length, one)
-        store_first(target, 0, length, narrow(weigh(reduction, total, weight), target))
+def per_line(x: Any) -> int:
+    return lanes(x) * 64 // REGISTER_BYTES
+
+
+@inline
+def look_ahead(source: Any, taps: Taps, width: Constant) -> None:
+    """A CPU's own prefetcher loses track of so many short streams."""
+    ahead = AHEAD_LINES * per_line(source)
+    for row in range(taps.rows - taps.fresh_rows, taps.rows):
+        for column in range(taps.columns - taps.fresh_columns, taps.columns):
+            for place in range(0, width, per_line(source)):
+                prefetch(source, row * taps.row_step + column * taps.column_step + place + ahead)
+
+
+@inline
+def combine_steps(reduction: Any, run: Run, done: int, width: Constant) -> int:
+    """Go on from `done`, unless one vector would finish. The last step repeats some work, so it needs no mask."""
+    spare = width // TOGETHER if width > lanes(reduction.nothing) else 0
+    while run.length >= width and run.length - done > spare:
+        done = min(done, run.length - width)
+        if run.taps.fresh_rows:
+            look_ahead(pointer(run.source, done), run.taps, width)
+        total = combine_taps(reduction, pointer(run.source, done), run.taps, width, width)
+        store(run.target, done, narrow(weigh(reduction, total, run.weight), run.target))
+        done += width
+    return done
+
+
+@inline
+def combine_run(reduction: Any, run: Run) -> None:
+    if run.length < lanes(reduction.nothing):
+        total = combine_taps(reduction, run.source, run.taps, run.length, lanes(reduction.nothing))
+        store_first(run.target, 0, run.length, narrow(weigh(reduction, total, run.weight), run.target))
         return
-    while done < length:
-        done = min(done, length - one)  # the last vector steps back and repeats some work, so it needs no mask
-        total = combine_taps(reduction, pointer(source, done), taps, one, one)
-        store(target, done, narrow(weigh(reduction, total, weight), target))
-        done += one
+    done = combine_steps(reduction, run, 0, lanes(reduction.nothing, TOGETHER))
+    combine_steps(reduction, run, done, lanes(reduction.nothing))
+
+
+@inline
+def combine_pixels(reduction: Any, run: Run, pixels: int, step: int) -> None:
+    """A run for each of at least TOGETHER pixels that lie `step` apart. Each is too short to keep the CPU busy."""
+    one, taps = lanes(reduction.nothing), run.taps
+    totals, count = local(splat(reduction.nothing, one), TOGETHER), min(one, run.length)
+    for first in range(0, pixels, TOGETHER):
+        pixel = min(first, pixels - TOGETHER)
+        for start in range(0, run.length, one):
+            done = min(start, run.length - count)
+            for each in range(TOGETHER):
+                totals[each] = splat(reduction.nothing, one)
+            for row in range(taps.rows):
+                for column in range(taps.columns):
+                    tap = pointer(run.source, pixel * step + done + row * taps.row_step + column * taps.column_step)
+                    for each in range(TOGETHER):
+                        totals[each] = combine(reduction, totals[each], load_first(tap, each * step, count, one))
+            for each in range(TOGETHER):
+                result = narrow(weigh(reduction, totals[each], run.weight), run.target)
+                store_first(run.target, (pixel + each) * run.length + done, count, result)
+
+
+@separate
+def combine_windows(reduction: Any, run: Run, pixels: int, step: int) -> None:
+    """The outputs for some pixels, whose windows are alike and lie `step` apart. `run` is the first's."""
+    if step == run.length:
+        run, pixels = Run(run.source, run.taps, run.weight, run.target, pixels * run.length), 1
+    elif pixels >= TOGETHER and run.length < lanes(reduction.nothing, TOGETHER) and not run.taps.fresh_rows:
+        combine_pixels(reduction, run, pixels, step)  # its zigzag would slow a fetch from memory
+        return
+    for pixel in range(pixels):
+        source, target = pointer(run.source, pixel * step), pointer(run.target, pixel * run.length)
+        combine_run(reduction, Run(source, run.taps, run.weight, target, run.length))
 
 
 @separate
@@ -55,8 +122,9 @@ def pool_by_pixel(
     x: Any, out: Any, down: Axis, across: Axis, reduction: Any, tiling: Tiling, line: Any, part: int, parts: int
 ) -> None:
     channels = tiling.channels
-    row_length, tap_step = across.size * channels, across.dilation * channels
+    row_length, tap_step, pixel_step = across.size * channels, across.dilation * channels, across.stride * channels
     first_row, last_row = share(tiling.images * down.outputs, 1, part, parts)
+    _, last_whole = whole_windows(across, 0, across.outputs)
     for left in range(0, across.outputs, tiling.columns):
         columns = min(tiling.columns, across.outputs - left)
         _, first, stop = span_of(across, left, columns)
@@ -64,19 +132,24 @@ def pool_by_pixel(
         for row in range(first_row, last_row):
             top, rows = taps_inside(down, i)
             source, row_step = pointer(x, (image * down.size + top) * row_length), down.dilation * row_length
+            fresh_rows = min(rows, down.stride) if tiling.looks_ahead else 0
             if tiling.uses_line:
-                span = pointer(source, first * channels)
-                combine_run(reduction, span, Taps(rows, row_step, 1, 0), np.float32(1), line, (stop - first) * channels)
-            for j in range(left, left + columns):
-                start, count = taps_inside(across, j)
-                weight, pixel = (
-                    np.float32(1) / np.float32(rows * count),
-                    pointer(out, (row * across.outputs + j) * channels),
+                span, length = pointer(source, first * channels), (stop - first) * channels
+                combine_run(
+                    reduction, Run(span, Taps(rows, row_step, 1, 0, fresh_rows, 1), np.float32(1), line, length)
                 )
-                if tiling.uses_line:
-                    window = pointer(line, (start - first) * channels)
-                    combine_run(reduction, window, Taps(count, tap_step, 1, 0), weight, pixel, channels)
+            j = left
+            while j < left + columns:
+                start, count = taps_inside(across, j)
+                pixels = min(left + columns, last_whole) - j if count == across.taps else 1
+                weight = np.float32(1) / np.float32(rows * count)
+                target = pointer(out, (row * across.outputs + j) * channels)
+                if tiling.uses_line:  # one loop will do, so the window's columns are given as rows
+                    window, taps = pointer(line, (start - first) * channels), Taps(count, tap_step, 1, 0, 0, 0)
+                    combine_windows(reduction, Run(window, taps, weight, target, channels), pixels, pixel_step)
                 else:
-                    taps = Taps(rows, row_step, count, tap_step)
-                    combine_run(reduction, pointer(source, start * channels), taps, weight, pixel, channels)
+                    taps = Taps(rows, row_step, count, tap_step, fresh_rows, min(count, across.stride))
+                    run = Run(pointer(source, start * channels), taps, weight, target, channels)
+                    combine_windows(reduction, run, pixels, pixel_step)
+                j += pixels
             image, i = (image, i + 1) if i + 1 < down.outputs else (image + 1, 0)

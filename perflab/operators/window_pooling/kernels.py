@@ -7,8 +7,9 @@ import numpy as np
 from perflab.model import Arrays, Call, Case, Kernel
 from perflab.operators.formats import narrow
 from perflab.operators.rungs import scalar_and_auto, scratch, team_for
-from perflab.operators.window_pooling.by_pixel import combine_run, pool_by_pixel
-from perflab.operators.window_pooling.by_row import combine_lines, pool_by_row
+from perflab.operators.window_pooling.bands import combine_streams
+from perflab.operators.window_pooling.by_pixel import combine_steps, combine_taps, pool_by_pixel
+from perflab.operators.window_pooling.by_row import pool_by_row
 from perflab.operators.window_pooling.tiling import Tiling, plan
 from perflab.operators.window_pooling.windows import Axis, axes_of, combine, reduction_for, taps_inside, weigh
 from perflab.simd import bitcast, inline, pointer, spread
@@ -73,6 +74,6 @@ def ladder(kind: type) -> tuple[Kernel, ...]:
         Kernel(
             "tuned",
             prepare_tuned,
-            sources=(combine_lines, pool_by_row, combine_run, pool_by_pixel),
+            sources=(combine_taps, combine_steps, pool_by_pixel, combine_streams, pool_by_row),
         ),
     )

@@ -1,8 +1,9 @@
 """How the tuned kernel cuts up an image.
 
-It has two ways to fill its vectors: with the channels of one pixel where there are many, and otherwise with a
-stretch of a row. Either way it can first combine a window's rows into a line, and then combine along the line. That
-takes `rows + columns` loads for an output, not `rows * columns`:
+It has two ways to keep several vectors busy: with a run of neighbouring elements, which is a pixel of many channels
+or a long row without a stride; and otherwise with a stretch of several rows. Either way it can first combine a
+window's rows into a line, and then combine along the line. That takes `rows + columns` loads for an output, not
+`rows * columns`:
 
       a b c d e      rows of the image
       f g h i j
@@ -21,6 +22,12 @@ from perflab.simd import inline, lanes
 
 TOGETHER = 4  # independent results at once, so that none waits for its last step and the loops are paid for once
 LINES_BYTES = 16 << 10  # lines stay in L1, beside the rows that they are made from
+# The lines of one stream's band. A load that straddles two stores still on their way waits, so several lines are made
+# before the first is read; but fewer from a distant image, whose fetching pauses while they are.
+NEAR_BAND_BYTES, FAR_BAND_BYTES = LINES_BYTES // TOGETHER, 1 << 10
+STREAM_BYTES = (37 << 10) + 64  # room for those lines; far from a power of two, or streams would compete for L1's sets
+FAR_BYTES = 6 << 20  # likely to come from memory, where prefetching pays
+LONG_RUN = 10  # vectors, from which one run of pixels is quicker than several rows at once
 TALL = 64  # rows of output from which one image has enough for its edges not to matter
 
 
@@ -28,12 +35,18 @@ class Tiling(NamedTuple):
     images: int
     channels: int
     columns: int  # of the output, at a time
-    pitch: int  # elements from one line to the next
-    by_pixel: bool
-    uses_line: bool  # by pixel; not where windows hardly overlap
-    across_images: bool  # by row, the lines taken together are one row of several images, or else several rows of one
-    is_near: bool
     part_bytes: int
+    by_pixel: bool = False
+    looks_ahead: bool = False
+    uses_line: bool = False  # by pixel; not where windows hardly overlap
+    # The rest is for pooling by row.
+    across_images: bool = False  # the streams are in several images, or else in one
+    shared_rows: int = 0  # of the output, shared out at a time among the streams in one image
+    band_rows: int = 0
+    band_images: int = 0
+    pitch: int = 0  # elements from one line to the next
+    outputs_in_vector: int = 0  # made of one vector of a line
+    rows_in_vector: int = 0  # of the output; 0 if a row does not fit, and so needs a line
 
 
 @inline
@@ -44,23 +57,69 @@ def span_of(across: Axis, left: int, columns: int) -> tuple[int, int, int]:
     return start, max(start, 0), min(stop, across.size)
 
 
+def _tile(across: Axis, room: int) -> tuple[int, int]:
+    """A tile's outputs and pixels, with `room` for so many. Tiles overlap, so each is several windows wide."""
+    most = (max(room, 8 * (across.reach - across.stride), across.reach) - across.reach) // across.stride + 1
+    tiles = -(-across.outputs // most)
+    columns = -(-across.outputs // tiles)
+    return columns, (columns - 1) * across.stride + across.reach
+
+
+def _by_pixel(images: int, channels: int, down: Axis, across: Axis, kept: np.dtype, size: int) -> Tiling:
+    # Count the loads for a row of outputs either way, and a store to the line as two.
+    span = min(across.size, (across.outputs - 1) * across.stride + across.reach)
+    if span * (down.taps + 2) + across.outputs * across.taps >= across.outputs * down.taps * across.taps:
+        return Tiling(images, channels, across.outputs, 0, by_pixel=True, looks_ahead=size > FAR_BYTES)
+    room = LINES_BYTES if size <= NEAR_BYTES else 8 * LINES_BYTES  # from further away, long pieces of rows matter more
+    columns, pixels = _tile(across, room // (channels * kept.itemsize))
+    line_bytes = (min(pixels, across.size) * channels * kept.itemsize // 64 + 2) * 64
+    return Tiling(images, channels, columns, line_bytes, by_pixel=True, looks_ahead=size > FAR_BYTES, uses_line=True)
+
+
+def _rows_in_vector(channels: int, down: Axis, across: Axis, one: int) -> int:
+    row_length, out_length = across.size * channels, across.outputs * channels
+    if max(row_length, out_length) > one or row_length + across.padding * channels > 256:  # lane numbers may be bytes
+        return 0
+    return min((one // row_length - 1) // down.stride + 1, one // out_length)
+
+
+def _by_row(images: int, channels: int, down: Axis, across: Axis, kept: np.dtype, is_near: bool) -> Tiling:
+    one, row_length = lanes(kept), across.size * channels
+    rows_in_vector = _rows_in_vector(channels, down, across, one)
+    columns, pixels = _tile(across, NEAR_BAND_BYTES // (channels * kept.itemsize))
+    columns = across.outputs if rows_in_vector else columns
+    is_gapless = rows_in_vector or (columns == across.outputs and down.stride == 1 and not across.padding)
+    pitch = row_length if is_gapless else -(-pixels * channels // one) * one
+    lines = max(1, (NEAR_BAND_BYTES if is_near else FAR_BAND_BYTES) // (pitch * kept.itemsize))
+    band_rows = down.outputs if rows_in_vector else min(lines, down.outputs)
+    across_images = images >= TOGETHER * (1 if down.outputs < TALL else 4)
+    # Streams that lie close together share rows of the image; those that lie far apart are prefetched better.
+    lie_close = not across_images and (is_near or down.taps > down.stride + 1)
+    return Tiling(
+        *(images, channels, columns),
+        part_bytes=TOGETHER * STREAM_BYTES + ((columns * channels + 2 * one) // 16 + 1) * 64,  # and the weights
+        across_images=across_images,
+        shared_rows=TOGETHER * band_rows if lie_close else down.outputs,
+        band_rows=band_rows,
+        band_images=min(max(1, lines // band_rows), -(-images // TOGETHER)),
+        pitch=pitch,
+        outputs_in_vector=((one - channels) // (across.stride * channels) + 1) * channels if across.stride > 1 else one,
+        rows_in_vector=rows_in_vector,
+    )
+
+
 def plan(case: Case, down: Axis, across: Axis, kept: np.dtype) -> Tiling:
     """`kept` is the dtype of a line."""
     batch, _, _, channels = case.shape
     images, channels = (batch, channels) if case.layout == "nhwc" else (batch * channels, 1)
-    by_pixel = channels >= lanes(kept, TOGETHER) or (across.stride > 1 and channels > lanes(kept))
-    reach = (across.taps - 1) * across.dilation + 1
-    # Count the loads for a row of outputs either way, and a store to the line as two.
-    span = min(across.size, (across.outputs - 1) * across.stride + reach)
-    uses_line = span * (down.taps + 2) + across.outputs * across.taps < across.outputs * down.taps * across.taps
-    # Neighbouring tiles both combine the columns that they share, so a tile is several windows wide.
-    room = LINES_BYTES // (max(1, channels) * kept.itemsize * (1 if by_pixel else TOGETHER))
-    tiles = -(-across.outputs // ((max(room, 8 * (reach - across.stride), reach) - reach) // across.stride + 1))
-    columns = -(-across.outputs // tiles)
-    width = (columns - 1) * across.stride + reach
-    line_bytes = ((min(width, across.size) if by_pixel else width) * channels * kept.itemsize // 64 + 2) * 64
-    part_bytes = line_bytes * (uses_line if by_pixel else TOGETHER + 4 // kept.itemsize)
-    across_images = images >= TOGETHER and down.outputs < TALL
-    columns = across.outputs if by_pixel and not uses_line else columns
-    pitch, is_near = line_bytes // kept.itemsize, case.cost.working_set_bytes <= NEAR_BYTES
-    return Tiling(images, channels, columns, pitch, by_pixel, uses_line, across_images, is_near, part_bytes)
+    size = case.cost.working_set_bytes
+    if not channels:
+        return Tiling(0, channels, 1, 0, by_pixel=True)
+    # By row, a stride wastes lanes, and the rows at the edges of a lone image waste streams.
+    is_wasteful = across.stride > 1 or (down.padding and images < TOGETHER and down.outputs < 4 * TOGETHER)
+    is_long_run = across.stride == 1 and across.outputs * channels >= lanes(kept) * (LONG_RUN + 2 * across.padding)
+    if channels < lanes(kept) * (0.75 if is_wasteful else TOGETHER) and not is_long_run:
+        tiling = _by_row(images, channels, down, across, kept, size <= NEAR_BYTES)
+        if (tiling.pitch + 2 * lanes(kept)) * kept.itemsize <= STREAM_BYTES:
+            return tiling
+    return _by_pixel(images, channels, down, across, kept, size)

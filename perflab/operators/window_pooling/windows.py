@@ -19,6 +19,10 @@ class Axis(NamedTuple):
     padding: int
     outputs: int
 
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
 
 def axes_of(case: Case) -> list[Axis]:
     settings = (case.arguments[name] for name in ("window", "stride", "dilation", "padding"))
@@ -42,6 +46,16 @@ def taps_inside(axis: Axis, output: int) -> tuple[int, int]:
     while first + (taps - 1) * axis.dilation >= axis.size:
         taps -= 1
     return first, taps
+
+
+@inline
+def whole_windows(axis: Axis, first: int, last: int) -> tuple[int, int]:
+    """The outputs from `first` to `last` whose windows are wholly inside the image."""
+    while first < last and taps_inside(axis, first)[1] < axis.taps:
+        first += 1
+    while first < last and taps_inside(axis, last - 1)[1] < axis.taps:
+        last -= 1
+    return first, last
 
 
 # Each reduction is a type, so that a kernel is compiled for it. `nothing` is the value that changes no result.

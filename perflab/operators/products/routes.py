@@ -1,0 +1,98 @@
+"""Choose how to compute a product: as it is or transposed, and by tiles or thin.
+
+Vectors run along n, so a narrow product wastes lanes. Transposed it does not, but its output has to be turned. Dot
+products waste none, but each ends by adding across a vector. Each way is priced in vector multiply-adds.
+"""
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from perflab.operators.products.packing import GROUP
+from perflab.operators.products.tile import COLUMNS, LANES, NARROW, ROWS
+from perflab.operators.rungs import NEAR_BYTES
+
+THIN = 4  # rows up to which a float product streams a B that is stored by rows
+FEW_ROWS = 3 * ROWS  # so few tiles read each panel of B that packing it gains nothing
+THIN_FOR_DOTS = 32  # rows for which dot products have room
+TOGETHER = 4  # dot products at once, which share their loads of A and hide each other's latency
+TURNED_FROM = 4  # rows of a transposed float A from which dot products turn it in vectors, not value by value
+MOST_INTEGER_DEPTH = 1024  # words; an 8-bit sum this long fits 29 bits
+
+# Prices, for one vector unless stated, fitted to the times of every route on thousands of random shapes.
+HALF_WIDTH = 0.75  # a multiply-add on half a vector
+LOAD_B = 0.6  # for each word of a tile
+STORE = 1.5
+CONVERT = 4  # a row of A
+PACK = 5  # an operand that lies across k
+IN_PLACE = 0.5  # or read it where it lies
+TURN = 6  # a B that lies along k
+TURN_OUTPUT = 10
+FETCH_FAR = 1.25
+STREAM = 1.5  # a multiply-add of a thin product whose B is stored by rows
+DOT = 1.25  # and of one whose B lies along k
+ADD_ACROSS = 4  # for each dot product
+GATHER = 1  # for each value
+
+
+class Route(NamedTuple):
+    is_swapped: bool  # compute B.T @ A.T
+    is_thin: bool
+
+
+def lies_along_k(lines: np.ndarray) -> bool:
+    return lines.strides[1] == lines.itemsize
+
+
+def _vectors(count: int, lanes: int = LANES) -> int:
+    return -(-count // lanes)
+
+
+def _words(lines: np.ndarray) -> int:
+    return _vectors(lines.shape[1], 1 if lines.dtype.kind == "f" else GROUP)
+
+
+def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> float:
+    m, vectors, words, is_f32 = len(rows), _vectors(len(columns)), _words(rows), rows.dtype == np.float32
+    halved = HALF_WIDTH if len(columns) <= NARROW < LANES else 1
+    price = (
+        halved * m * vectors * (words + STORE) + LOAD_B * _vectors(m, ROWS) * _vectors(len(columns), COLUMNS) * words
+    )
+    if not lies_along_k(rows):
+        price += 0 if is_f32 and len(columns) <= COLUMNS else PACK * _vectors(m) * words
+    elif not is_f32:
+        price += CONVERT * m * _vectors(words)
+    fetching = FETCH_FAR * vectors * words * (columns.nbytes > NEAR_BYTES)
+    if is_packed:  # as f32, which doubles what f16 has to fetch
+        return price + fetching * (rows.dtype == np.float16)
+    if lies_along_k(columns):
+        return price + fetching + TURN * vectors * LANES * _vectors(words)
+    return price + fetching + (IN_PLACE if is_f32 and m <= FEW_ROWS else PACK) * vectors * words
+
+
+def _price_of_thin(rows: np.ndarray, columns: np.ndarray) -> float:
+    (m, k), n, words, is_float = rows.shape, len(columns), _words(rows), rows.dtype.kind == "f"
+    if not lies_along_k(columns):
+        conversion = 4 // rows.itemsize
+        return STREAM * conversion * m * max(_vectors(n), 4) * k if is_float and m <= THIN else inf
+    if m > THIN_FOR_DOTS or (not is_float and words > MOST_INTEGER_DEPTH):
+        return inf
+    dots = (m if is_float else m + 1) * _vectors(n, TOGETHER) * TOGETHER
+    copying = CONVERT * m * _vectors(words) + (
+        0 if lies_along_k(rows) else GATHER * (min(m, TURNED_FROM) if is_float else m) * k
+    )
+    return dots * (DOT * _vectors(words) + ADD_ACROSS) + copying
+
+
+def cheapest_route(a: np.ndarray, b: np.ndarray, packs_weights: bool) -> Route:
+    (m, _), (_, n) = a.shape, b.shape
+    side = max(LANES // 4, 1 << (n - 1).bit_length()) if n <= LANES else _vectors(n) * LANES
+    turning = TURN_OUTPUT * side * _vectors(m) if n > 1 else 0
+    prices = {
+        Route(False, False): _price_of_tiles(a, b.T, packs_weights),
+        Route(False, True): _price_of_thin(a, b.T),
+        Route(True, False): _price_of_tiles(b.T, a, False) + turning,
+        Route(True, True): _price_of_thin(b.T, a) + turning,
+    }
+    return min(prices, key=prices.__getitem__)
