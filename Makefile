@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+PYTEST := $(BIN)/pytest -q
 # The vector primitives and the tuned kernels: all that depends on the CPU.
 KERNEL_TESTS := tests/simd/test_primitives.py tests/operators -k "not scalar and not auto and not pooling_grid"
 
@@ -11,10 +11,11 @@ lab: .venv/lab
 	$(BIN)/perflab lab notebooks $(OPTIONS)
 
 test: .venv/test
-	$(PYTEST)
-	$(MAKE) --no-print-directory test-avx2 test-x86-64
+	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal
+	$(MAKE) --no-print-directory -j2 test-avx2 test-x86-64
 
 # Compiled for another CPU: test-x86-64, test-avx2, test-avx512, or on Arm test-neon and test-neon-dot.
+# One process each: most of the time is compiling, which several would repeat.
 test-%: .venv/test
 	$(PYTEST) --target $* $(KERNEL_TESTS)
 

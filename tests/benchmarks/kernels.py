@@ -52,8 +52,19 @@ def convert(x, sink):
     simd.store(sink, LANES, total)
 
 
+def widen(x, sink):
+    total = simd.splat(np.int16(0), simd.lanes(x, 2))
+    for i in range(0, x.size - simd.lanes(x, 2) + 1, simd.lanes(x, 2)):
+        total += simd.convert(simd.bitcast(simd.load(x, i, simd.lanes(x, 2)), np.int8), np.int16)
+    simd.store(sink, 0, simd.bitcast(total, sink))
+
+
 def bare_read(case, inputs, out):
-    loop = convert if case.dtype == "f16" else read
+    return specialise(read, inputs[0].reshape(-1).view(np.uint8), np.ones(2 * LANES, np.float32))
+
+
+def bare_sum(case, inputs, out):
+    loop = {"f32": read, "f16": convert}.get(case.dtype, widen)
     return specialise(loop, inputs[0].reshape(-1).view(np.uint8), np.ones(2 * LANES, np.float32))
 
 
@@ -79,7 +90,7 @@ def share_of_bare(name, cases, yardsticks):
     return (seconds.drop(columns="tuned").min(axis=1) / seconds["tuned"]).tolist()
 
 
-def against_peers(cases, shares=None):
+def against_peers(cases, *shares):
     results = run(cases, ["tuned", "auto", *PEERS])
     ratios = results.ratios().query("kernel == 'tuned'")
     times = results.table.pivot(index="point", columns="kernel", values="seconds")
@@ -87,14 +98,15 @@ def against_peers(cases, shares=None):
         ours = times.loc[row.point]
         ratio = "no claim" if row.verdict == "no claim" else f"{row.speedup:.2f}x"
         columns = [f"{row.operator} {row.dtype} {row.shape}", duration(ours["tuned"]), row.baseline, ratio]
-        columns += [f"{ours['auto'] / ours['tuned']:.2f}x", f"{shares[number]:.0%}" if shares else ""]
+        columns += [f"{ours['auto'] / ours['tuned']:.2f}x", *(f"{each[number]:.0%}" for each in shares)]
         print("|", " | ".join(columns), "|", flush=True)
 
 
 def sources():
-    print("| Work | `tuned` | Fastest peer | Ratio | Against `auto` | Of the bare loop |")
+    print("| Work | `tuned` | Fastest peer | Ratio | Against `auto` | Of the bare loop | Of a bare read |")
     pooling, relu = (list(workload(name).cases) for name in ("global-average-pooling", "relu"))
-    against_peers(pooling, share_of_bare("global_average_pool", pooling, {"read": perflab.Kernel("", bare_read)}))
+    loops = ({"bare": perflab.Kernel("", loop)} for loop in (bare_sum, bare_read))
+    against_peers(pooling, *(share_of_bare("global_average_pool", pooling, loop) for loop in loops))
     against_peers("sum-pooling")
     copies = {"copy": bare_copy(False), "stream": bare_copy(True), "memcpy": lambda x, out: np.copyto(out, x)}
     against_peers(relu, share_of_bare("relu", relu, copies))
