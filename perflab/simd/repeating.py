@@ -61,7 +61,8 @@ def _compiled(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
     dispatcher: Any = numba.njit(function)
     dispatcher._cache = _DiskCache(function)
     dispatcher.compile(signature)
-    return dispatcher.overloads[signature]
+    (result,) = dispatcher.overloads.values()  # from the disk, its named tuples may be other classes that look alike
+    return result
 
 
 def _repeat(target: Any, returns: Any, argument_types: tuple[Any, ...], arguments: tuple[Any, ...]) -> Repeat:

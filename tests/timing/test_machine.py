@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import namedtuple
 import threading
 
 import numba
@@ -59,6 +60,19 @@ def test_native_loop_makes_every_call_frees_results_and_passes_on_errors():
     assert counter[0] == 2000
     with pytest.raises(ValueError, match="too many"):
         watch(1)
+
+
+def test_named_tuples_of_one_name_are_both_timed():
+    for _ in range(2):  # as when a cell is run again
+        settings, counter = namedtuple("Settings", "step")(2), np.zeros(1)
+
+        @numba.njit
+        def bump(counter, settings):
+            counter[0] += settings.step
+
+        bump(counter, settings)
+        Stopwatch(Call(bump, (counter, settings)))(10)
+        assert counter[0] == 22
 
 
 def test_a_call_that_changes_its_arguments_always_gets_fresh_ones():
