@@ -6,6 +6,7 @@ from perflab.simd.inlining import inline
 from perflab.simd.lanewise import fma, maximum, minimum, where
 from perflab.simd.memory import (
     address,
+    advance,
     fence,
     load,
     load_first,
@@ -27,6 +28,7 @@ __all__ = [
     "REGISTER_BYTES",
     "Vector",
     "address",
+    "advance",
     "bitcast",
     "convert",
     "dot",

@@ -92,6 +92,23 @@ def pointer(typing: Any, base: Type, index: Type) -> Typed:
 
 
 @primitive
+def advance(typing: Any, base: Type, index: Type) -> Typed:
+    """Like `pointer`, but always one addition, made here.
+
+    Of pointers that it can follow, LLVM keeps a copy for each use in each loop around it, and runs out of registers.
+    """
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        place = _locate(context, builder, signature, args, context.get_data_type(base.dtype))
+        hidden = builder.asm(ir.FunctionType(place.type, [place.type]), "", "=r,0", [place], side_effect=False)
+        hidden.attributes.add("readnone")
+        hidden.attributes.add("nounwind")
+        return hidden
+
+    return types.CPointer(base.dtype)(base, _index_type(base, index)), generate
+
+
+@primitive
 def address(typing: Any, base: Type, index: Type) -> Typed:
     """The address of a place, as a number."""
 

@@ -6,8 +6,8 @@ import numpy as np
 from numba import types
 
 from perflab.operators.formats import Encoding, is_quantised
-from perflab.operators.global_pooling.walk import LANES, Walk, add_lanewise, write_means
-from perflab.simd import bitcast, convert, lanes, load, load_first, pointer, splat, store
+from perflab.operators.global_pooling.walk import LANES, MANY_ROWS, Walk, add_lanewise, write_means
+from perflab.simd import advance, bitcast, convert, lanes, load, load_first, pointer, splat, store
 from perflab.simd.inlining import Constant, by_type, inline
 
 
@@ -37,9 +37,11 @@ def in_32_bits(total: Any) -> Any:
 
 @inline
 def add_strip(x: Any, turn: Turn, count: int, strip: Constant, one: Any, sums: Any) -> Any:
+    """This loop unrolls, so each row has a load of its own. CPUs prefetch by following the stride of each load."""
     total = splat(convert(0, sums), strip)
-    for row in range(turn.rows):
-        total = add_lanewise(total, load_first(x, row * turn.step, count, strip), one)
+    for row in range(MANY_ROWS):
+        if row < turn.rows:
+            total, x = add_lanewise(total, load_first(x, 0, count, strip), one), advance(x, turn.step)
     return total
 
 
@@ -60,13 +62,13 @@ def add_channels(turn: Turn, c: int, width: int, strip: Constant, walk: Walk, ho
 
 @inline
 def add_rows(turn: Turn, width: int, walk: Walk, how: Encoding, sums: Any, means: Any) -> None:
-    """Four independent sums keep the adders busy while each waits for its last result."""
     c = 0
-    while width - c > lanes(sums):
-        add_channels(turn, c, width, lanes(sums, 4), walk, how, sums, means)
-        c += lanes(sums, 4)
-    if c < width:
+    while width - c > lanes(turn.start, 2) - lanes(sums):
+        add_channels(turn, c, width, lanes(turn.start, 2), walk, how, sums, means)
+        c += lanes(turn.start, 2)
+    while c < width:
         add_channels(turn, c, width, lanes(sums), walk, how, sums, means)
+        c += lanes(sums)
 
 
 @by_type

@@ -22,7 +22,7 @@ from perflab.simd import (
 )
 from perflab.simd.inlining import Constant, by_type, inline, separate
 
-STREAMS = 4  # they lie far apart, so the CPU prefetches each; and their additions hide each other's latency
+STREAMS = 4  # the CPU prefetches each, and their additions hide each other's latency
 HALF, QUARTER = LANES // 2, LANES // 4
 
 
@@ -46,43 +46,40 @@ def no_sums(x: Any) -> Any:
 
 
 @inline
-def add_streams(sums: Any, starts: Any, first: int, stop: int, one: Any) -> None:
-    step = values_at_once(starts[0])
-    whole = first + (stop - first - 1) // step * step
-    for place in range(first, whole, step):
-        for each in range(STREAMS):
-            sums[each] = add_along(sums[each], pointer(starts[each], place), step, one)
+def add_streams(sums: Any, starts: Any, place: int, count: int, one: Any) -> None:
     for each in range(STREAMS):
-        sums[each] = add_along(sums[each], pointer(starts[each], whole), stop - whole, one)
+        sums[each] = add_along(sums[each], pointer(starts[each], place), count, one)
 
 
 @inline
-def sum_streams(starts: Any, first: int, stop: int, walk: Walk) -> Any:
-    """For each stream, the sum of its values from `first` to `stop`. Floats drift less as sums of shorter sums."""
-    zero, run = no_sums(starts[0]), walk.piece
+def sum_streams(starts: Any, first: int, stop: int, step: int, walk: Walk) -> Any:
+    """For each stream, the sum of the vectors that lie `step` apart. Floats drift less as sums of shorter sums."""
+    zero, whole = no_sums(starts[0]), stop - (stop - first) % step
     sums, piece = local(zero, STREAMS), local(zero, STREAMS)
     for each in range(STREAMS):
         sums[each] = zero
-    add_streams(sums, starts, first, min(first + run, stop), walk.one)
-    for start in range(first + run, stop, run):
+    for start in range(first, whole, walk.piece * step):
         for each in range(STREAMS):
             piece[each] = zero
-        add_streams(piece, starts, start, min(start + run, stop), walk.one)
+        for place in range(start, min(start + walk.piece * step, whole), step):
+            add_streams(piece, starts, place, step, walk.one)
         for each in range(STREAMS):
             sums[each] += piece[each]
+    if whole < stop:
+        add_streams(sums, starts, whole, stop - whole, walk.one)
     return sum_each(sums, STREAMS)
 
 
 @inline
-def sum_cut_plane(x: Any, walk: Walk) -> float:
-    starts, step = local(x, STREAMS), values_at_once(x)
-    vectors, rest, totals = walk.positions // (STREAMS * step), no_sums(x), splat(0.0, STREAMS)
-    part = (vectors - 7 if vectors % 512 == 0 else vectors) * step  # else the streams compete for the caches' sets
+def sum_long_plane(x: Any, walk: Walk) -> float:
+    """The streams take its vectors in turn."""
+    starts, one = local(x, STREAMS), values_at_once(x)
+    whole, rest, totals = walk.positions - walk.positions % (STREAMS * one), no_sums(x), splat(0.0, STREAMS)
     for each in range(STREAMS):
-        starts[each] = pointer(x, each * part)
-    for first in range(0, part, walk.run):
-        totals += convert(sum_streams(starts, first, min(first + walk.run, part), walk), totals)
-    for first in range(STREAMS * part, walk.positions, step):
+        starts[each] = pointer(x, each * one)
+    for first in range(0, whole, walk.run):
+        totals += convert(sum_streams(starts, first, min(first + walk.run, whole), STREAMS * one, walk), totals)
+    for first in range(whole, walk.positions, one):
         rest = add_along(rest, pointer(x, first), walk.positions - first, walk.one)
     return sum_lanes(totals) + sum_lanes(rest)
 
@@ -93,7 +90,7 @@ def sum_whole_planes(x: Any, width: int, walk: Walk, sums: Any) -> None:
     for turn in range(turns):
         for each in range(STREAMS):  # the last streams step back, and repeat some planes
             starts[each] = pointer(x, (turn + min(each * turns, width - turns)) * walk.channel_step)
-        store(four, 0, sum_streams(starts, 0, walk.positions, walk))
+        store(four, 0, sum_streams(starts, 0, walk.positions, values_at_once(x), walk))
         for each in range(STREAMS):
             sums[turn + min(each * turns, width - turns)] = four[each]
 
@@ -119,10 +116,10 @@ def sum_tiny_planes(x: Any, width: int, side: Constant, walk: Walk, sums: Any) -
 
 @separate
 def sum_planes(x: Any, width: int, walk: Walk, how: Encoding, totals: Any, memory: Any, means: Any) -> bool:
-    """`totals[c] = the sum of channel c`; or, if the planes are not cut, write the means themselves and return True."""
-    if walk.cuts_planes:
+    """`totals[c] = the sum of channel c`; or, unless the planes are long, write the means themselves and return True."""
+    if walk.has_long_planes:
         for c in range(width):
-            totals[c] = sum_cut_plane(pointer(x, c * walk.channel_step), walk)
+            totals[c] = sum_long_plane(pointer(x, c * walk.channel_step), walk)
         return False
     sums = bitcast(memory, widen(x[0]))
     if walk.positions > values_at_once(x) or width < LANES:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from perflab.operators.formats import Encoding, encode, is_quantised, widen
+from perflab.operators.formats import Encoding, encode, is_half, widen
 from perflab.operators.rungs import NEAR_BYTES
 from perflab.simd import REGISTER_BYTES, convert, fma, lanes, store_first
 from perflab.simd.inlining import by_type, inline
@@ -12,7 +12,7 @@ from perflab.simd.inlining import by_type, inline
 LANES = lanes(np.float32)
 CHUNK = 4096  # channels at a time: their sums stay in L1
 FOLDED_WIDTH = 512  # elements: wide enough that the ragged end of a row matters little
-MANY_ROWS = 64  # to a turn
+MANY_ROWS = 10  # to a turn; more streams than this are not prefetched into L1
 FEW_ROWS = 6  # streams that a prefetcher follows well; with the sums, they fit the 8 ways of one set of L1
 FLOAT_CHAIN = 32  # float32 sums drift little if each is of so many shorter ones
 ROWS_IN_16_BITS = 255  # and one more, of spare pixels
@@ -30,8 +30,8 @@ class Walk(NamedTuple):
     channel_step: int = 1
     fold: int = 1  # so many narrow pixels are taken as one row, which fills the vectors
     turns: int = 1  # each adds some rows in registers
-    cuts_planes: bool = False  # the streams are the parts of one plane, or else several planes
-    piece: int = 0  # positions of a plane that are added in one chain
+    has_long_planes: bool = False  # they are added one at a time, or else several at once
+    piece: int = 0  # vectors of a plane that are added in one chain
     one: np.float32 = np.float32(1)  # which the compiler must not know
 
 
@@ -39,9 +39,11 @@ def _by_planes(x: np.ndarray, out: np.ndarray, positions: int, channel_step: int
     (images, channels), image_step = out.shape, x.strides[0] // x.itemsize
     if out.flags.c_contiguous and (channels == 1 or image_step == channels * channel_step):
         images, channels, channel_step = 1, images * channels, image_step // channels
-    cuts = positions * x.itemsize >= (16 * REGISTER_BYTES if channels < FEW_PLANES else LONG_PLANE_BYTES)
-    piece, run = (FLOAT_CHAIN * LANES, FLOAT_CHAIN**2 * LANES) if x.dtype.kind == "f" else (VALUES_IN_32_BITS,) * 2
-    return Walk(images, channels, positions, offset, run, channel_step=channel_step, cuts_planes=cuts, piece=piece)
+    is_long = positions * x.itemsize >= (16 * REGISTER_BYTES if channels < FEW_PLANES else LONG_PLANE_BYTES)
+    piece, run = (FLOAT_CHAIN, 4 * FLOAT_CHAIN**2 * LANES) if x.dtype.kind == "f" else (VALUES_IN_32_BITS,) * 2
+    return Walk(
+        images, channels, positions, offset, run, channel_step=channel_step, has_long_planes=is_long, piece=piece
+    )
 
 
 def _by_pixels(x: np.ndarray, out: np.ndarray, positions: int, pixel_step: int, offset: float) -> Walk:
@@ -67,10 +69,9 @@ def plan(x: np.ndarray, out: np.ndarray, layout: str, offset: float) -> Walk:
 
 @by_type
 def add_lanewise(total: Any, stored: Any, one: Any) -> Any:
-    if is_quantised(stored):
-        return lambda total, stored, one: total + convert(stored, total)
-    # Many CPUs convert f16 in the units that add, and have others that multiply and add.
-    return lambda total, stored, one: fma(widen(stored), one, total)
+    if is_half(stored):  # many CPUs convert in the units that add, and have others that multiply and add
+        return lambda total, stored, one: fma(widen(stored), one, total)
+    return lambda total, stored, one: total + convert(stored, total)
 
 
 @inline
