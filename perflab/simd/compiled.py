@@ -63,7 +63,7 @@ class _DiskCache(NullCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             payload = pickle.loads(self._file(signature, context).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except (OSError, EOFError, pickle.UnpicklingError, ImportError, AttributeError):  # or a class in it is gone
             return None
         context.refresh()
         return compiler.CompileResult._rebuild(context, *payload)

@@ -17,7 +17,7 @@ class _Counter(types.SimpleIteratorType):
     pass
 
 
-COUNTER = _Counter("counter", types.intp)
+COUNTER, UNROLLED = _Counter("counter", types.intp), _Counter("unrolled counter", types.intp)
 
 
 @register_model(_Counter)
@@ -27,8 +27,7 @@ class _CounterModel(models.StructModel):
         super().__init__(manager, counter, fields)
 
 
-@intrinsic
-def counting(typing: Any, *bounds: Type) -> Typed | None:
+def _typed(counter: _Counter, bounds: tuple[Type, ...]) -> Typed | None:
     if not 1 <= len(bounds) <= 3 or not all(isinstance(each, types.Integer) for each in bounds):
         return None
 
@@ -38,7 +37,22 @@ def counting(typing: Any, *bounds: Type) -> Typed | None:
         start, stop, step = (I64(0), *numbers, I64(1)) if len(numbers) == 1 else (*numbers, I64(1))[:3]
         return cgutils.pack_struct(builder, [cgutils.alloca_once_value(builder, start), stop, step])
 
-    return COUNTER(types.StarArgTuple.from_types(bounds)), generate
+    return counter(types.StarArgTuple.from_types(bounds)), generate
+
+
+@intrinsic
+def counting(typing: Any, *bounds: Type) -> Typed | None:
+    return _typed(COUNTER, bounds)
+
+
+@intrinsic
+def unrolled(typing: Any, *bounds: Type) -> Typed | None:
+    """A `range` whose loop LLVM writes out in full, however long its body. Once inlined, its bounds are constants."""
+    return _typed(UNROLLED, bounds)
+
+
+def is_unrolled(top_of_loop: ir.Block) -> bool:
+    return getattr(top_of_loop, "counter", None) == UNROLLED
 
 
 @lower_builtin("getiter", _Counter)
@@ -49,6 +63,7 @@ def _itself(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> i
 @lower_builtin("iternext", _Counter)
 @iternext_impl(RefType.UNTRACKED)
 def _advance(context: Any, builder: ir.IRBuilder, signature: Any, args: Any, result: Any) -> None:
+    builder.block.counter = signature.args[0]
     slot, stop, step = (builder.extract_value(args[0], field) for field in range(3))
     value = builder.load(slot)
     upwards = builder.icmp_signed(">=", step, I64(0))

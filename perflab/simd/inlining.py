@@ -18,28 +18,29 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from perflab.simd.counting import counting
+from perflab.simd.counting import counting, is_unrolled
 from perflab.simd.vector import Type, Typed, primitive
 
 Constant = Annotated[int, "known at compile time, so it can be a number of lanes"]
 Function = Callable[..., Any]
 
 
-def _keep_loops_rolled(function: ir.Function) -> None:
-    """LLVM still unrolls a loop whose count it knows. Others, often of a few turns here, would only gain prologues."""
+def _say_how_to_unroll(function: ir.Function) -> None:
+    """LLVM still unrolls a short loop whose count it knows. Others, often of a few turns, would only gain prologues."""
     module, seen = function.module, set()
     for block in function.blocks:
         seen.add(id(block))
-        if any(id(target) in seen for target in block.terminator.operands):
+        if tops := [target for target in block.terminator.operands if id(target) in seen]:
+            hint = "full" if is_unrolled(tops[0]) else "runtime.disable"
             loop = ir.MDValue(module, [], name=str(len(module.metadata)))
-            loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.runtime.disable"]))
+            loop.operands = (loop, module.add_metadata([f"llvm.loop.unroll.{hint}"]))
             block.terminator.set_metadata("llvm.loop", loop)
 
 
 class _Unoptimised(JITCodeLibrary):
     def add_ir_module(self, module: ir.Module) -> None:
         for function in module.functions:
-            _keep_loops_rolled(function)
+            _say_how_to_unroll(function)
         super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:

@@ -4,8 +4,8 @@ import json
 import os
 import subprocess
 import sys
-from collections import namedtuple
 import threading
+from collections import namedtuple
 
 import numba
 import numpy as np

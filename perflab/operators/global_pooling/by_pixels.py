@@ -8,6 +8,7 @@ from numba import types
 from perflab.operators.formats import Encoding, is_quantised
 from perflab.operators.global_pooling.walk import LANES, MANY_ROWS, Walk, add_lanewise, write_means
 from perflab.simd import advance, bitcast, convert, lanes, load, load_first, pointer, splat, store
+from perflab.simd.counting import unrolled
 from perflab.simd.inlining import Constant, by_type, inline
 
 
@@ -37,9 +38,9 @@ def in_32_bits(total: Any) -> Any:
 
 @inline
 def add_strip(x: Any, turn: Turn, count: int, strip: Constant, one: Any, sums: Any) -> Any:
-    """This loop unrolls, so each row has a load of its own. CPUs prefetch by following the stride of each load."""
+    """Each row has a load of its own. CPUs prefetch by following the stride of each load."""
     total = splat(convert(0, sums), strip)
-    for row in range(MANY_ROWS):
+    for row in unrolled(MANY_ROWS):
         if row < turn.rows:
             total, x = add_lanewise(total, load_first(x, 0, count, strip), one), advance(x, turn.step)
     return total

@@ -116,7 +116,7 @@ def sum_tiny_planes(x: Any, width: int, side: Constant, walk: Walk, sums: Any) -
 
 @separate
 def sum_planes(x: Any, width: int, walk: Walk, how: Encoding, totals: Any, memory: Any, means: Any) -> bool:
-    """`totals[c] = the sum of channel c`; or, unless the planes are long, write the means themselves and return True."""
+    """`totals[c] = the sum of channel c`; or, unless the planes are long, write the means and return True."""
     if walk.has_long_planes:
         for c in range(width):
             totals[c] = sum_long_plane(pointer(x, c * walk.channel_step), walk)

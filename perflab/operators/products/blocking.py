@@ -20,7 +20,18 @@ from perflab.operators.products.packing import (
     words_for,
 )
 from perflab.operators.products.plan import A_ROOM, B_ROOM, MOST_STRIP, Product
-from perflab.operators.products.tile import A_LANE, B_LANE, BURST, COLUMNS, LANES, ROWS, Rows, Strip, multiply_strip
+from perflab.operators.products.tile import (
+    A_LANE,
+    B_LANE,
+    BURST,
+    COLUMNS,
+    LANES,
+    ROWS,
+    TALL,
+    Rows,
+    Strip,
+    multiply_strip,
+)
 from perflab.simd import bitcast, convert, load, local, pointer, share, store
 from perflab.simd.inlining import by_type, inline
 from perflab.simd.target import FREE_MASKS
@@ -127,7 +138,8 @@ def rows_in_strip(left: int, product: Product) -> int:
 @inline
 def requests_in(rows: int, x: Any, block: Block) -> int:
     """How often the micro-kernel looks ahead while so many rows meet a block."""
-    return -(-rows // ROWS) * -(-block.columns // COLUMNS) * -(-words_for(x, block.depth) // BURST)
+    tiles = -(-rows // (TALL if block.columns <= LANES else ROWS)) * -(-block.columns // COLUMNS)
+    return tiles * -(-words_for(x, block.depth) // BURST)
 
 
 @inline

@@ -19,32 +19,39 @@ class Lookahead(NamedTuple):
     runs: int
     length: int
     step: int
-    pace: int  # cache lines to a request
+    # A request is for so many pieces, each this long: several whole runs, or a part of one.
+    pieces: int
+    piece: int
 
 
 @inline
 def lookahead(x: Any, runs: int, length: int, step: int, requests: int) -> Lookahead:
     """`runs` runs of `length` elements that lie `step` apart, spread over so many requests."""
     if runs <= 0 or length <= 0:
-        return Lookahead(bitcast(x, np.uint8), 0, 0, 0, 0, 0)
+        return Lookahead(bitcast(x, np.uint8), 0, 0, 0, 0, 0, 0)
     size = address(x, 1) - address(x, 0)
     length, step = length * size, step * size
     if length == step:
         runs, length = 1, runs * length
     elif (address(x, 0) | step) % CACHE_LINE:
         length += CACHE_LINE
-    pace = runs * (length + CACHE_LINE - 1) // (CACHE_LINE * max(requests, 1)) + 1
-    return Lookahead(bitcast(x, np.uint8), 0, runs, length, step, min(pace, MOST_PACE))
+    lines, pieces = (length + CACHE_LINE - 1) // CACHE_LINE, 1
+    if runs > requests:
+        pieces = min(-(-runs // max(requests, 1)), max(1, MOST_PACE // lines))
+    else:
+        lines = -(-lines // (requests // runs))
+    return Lookahead(bitcast(x, np.uint8), 0, runs, length, step, pieces, min(lines, MOST_PACE) * CACHE_LINE)
 
 
 @inline
 def request(ahead: Any) -> None:
     """Move on the `Lookahead` that `ahead` points to."""
-    start, done, runs, length, step, pace = ahead[0]
+    start, done, runs, length, step, pieces, piece = ahead[0]
     if runs > 0:
-        for _ in range(pace):
-            prefetch(start, done)
-            done += CACHE_LINE
+        for _ in range(pieces):
+            for place in range(done, done + piece, CACHE_LINE):
+                prefetch(start, place)
+            done += piece
             if done >= length:
                 start, done, runs = pointer(start, step), 0, runs - 1
-        ahead[0] = Lookahead(start, done, runs, length, step, pace)
+        ahead[0] = Lookahead(start, done, runs, length, step, pieces, piece)

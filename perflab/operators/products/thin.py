@@ -20,6 +20,7 @@ from perflab.operators.products.plan import Product
 from perflab.operators.products.routes import THIN_FOR_DOTS, TOGETHER, TURNED_FROM
 from perflab.operators.products.tile import LANES, Rows, multiply_add
 from perflab.simd import (
+    advance,
     bitcast,
     convert,
     fma,
@@ -33,6 +34,7 @@ from perflab.simd import (
     store_first,
     sum_each,
 )
+from perflab.simd.counting import unrolled
 from perflab.simd.inlining import Constant, by_type, inline, separate
 
 MOST_ROWS = THIN_FOR_DOTS + 1
@@ -46,9 +48,11 @@ DOTS_OF_TWO_ROWS = min(2 * TOGETHER, LANES)  # no more than a vector has lanes
 
 
 @inline
-def _add_scaled_swath(total: Any, a: Any, a_step: int, b: Any, b_step: int, depth: int, count: int) -> Any:
-    for p in range(depth):
-        total = fma(widen(a[p * a_step]), widen(load_first(b, p * b_step, count, SWATH)), total)
+def _add_scaled_swath(total: Any, factors: Any, b: Any, b_step: int, depth: int, count: int) -> Any:
+    """Each stream has a load of its own. CPUs prefetch by following the stride of each load."""
+    for p in unrolled(STREAMS):
+        if p < depth:
+            total, b = fma(factors[p], widen(load_first(b, 0, count, SWATH)), total), advance(b, b_step)
     return total
 
 
@@ -61,17 +65,19 @@ def add_scaled_rows(a: Any, b: Any, product: Product, width: int, sums: Any) -> 
     a_how, b_how, k = product.a, product.b, product.k
     turns = (k + STREAMS - 1) // STREAMS
     a_step, b_step = turns * a_how.depth_step, turns * b_how.depth_step
+    factors = local(sums[0], STREAMS)
     least, longer = divmod(k, max(turns, 1))
     for turn in range(turns):
         depth = least + (turn < longer)
         for i in range(product.m):
-            values = pointer(a, i * a_how.line_step + turn * a_how.depth_step)
+            for p in range(STREAMS):
+                factors[p] = widen(a[i * a_how.line_step + turn * a_how.depth_step + min(p, depth - 1) * a_step])
             for j in range(0, width, SWATH):
                 swath, total = pointer(b, turn * b_how.depth_step + j), load(sums, i * PITCH + j, SWATH)
                 if j + SWATH <= width:
-                    total = _add_scaled_swath(total, values, a_step, swath, b_step, depth, SWATH)
+                    total = _add_scaled_swath(total, factors, swath, b_step, depth, SWATH)
                 else:
-                    total = _add_scaled_swath(total, values, a_step, swath, b_step, depth, width - j)
+                    total = _add_scaled_swath(total, factors, swath, b_step, depth, width - j)
                 store(sums, i * PITCH + j, total)
 
 

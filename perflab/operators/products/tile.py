@@ -13,6 +13,7 @@ from perflab.operators.products.lookahead import request
 from perflab.simd import (
     DOT_TYPES,
     REGISTERS,
+    advance,
     bitcast,
     convert,
     dot,
@@ -26,11 +27,13 @@ from perflab.simd import (
     store_first,
     sum_lanes,
 )
+from perflab.simd.counting import unrolled
 from perflab.simd.inlining import Constant, by_type, inline, separate
 from perflab.simd.target import FREE_MASKS
 
 LANES = lanes(np.float32)
 ROWS = 6
+TALL = 12  # rows of a tile that is one vector wide: two multipliers that each take 4 cycles need over 8 sums
 VECTORS = 4 if REGISTERS == 32 else 2  # 24 sums + 4 of B + 1 of A fit 32 registers; 12 + 2 + 1 fit 16
 COLUMNS = VECTORS * LANES
 A_LANE, B_LANE = DOT_TYPES
@@ -82,29 +85,39 @@ def multiply_tile(
     a: Strip, b: Rows, words: int, rows: int, vectors: int, size: Constant, tile: Rows, ahead: Any
 ) -> None:
     """`tile = a @ b`. Callers fix `rows` and `vectors`, so the loops over them unroll and `sums` is registers."""
-    sums = local(first_sums(a, b, words, 0, 0, size), TILE_VECTORS)
-    for row in range(rows):
-        for vector in range(vectors):
-            sums[row * VECTORS + vector] = first_sums(a, b, words, row, vector, size)
+    sums, from_b = local(first_sums(a, b, words, 0, 0, size), TILE_VECTORS), local(load(b.start, 0, size), VECTORS)
+    threes, words_of_b = local(a.start, 4), b.start
+    for row in unrolled(rows):
+        threes[row // 3] = pointer(a.start, row // 3 * 3 * a.row_step)  # one pointer and one step address three rows
+        for vector in unrolled(vectors):
+            sums[row * vectors + vector] = first_sums(a, b, words, row, vector, size)
     for first in range(0, words, BURST):
         request(pointer(ahead, 0))
         request(pointer(ahead, 1))
-        for word in range(first, min(first + BURST, words)):
-            for row in range(rows):
-                from_a = splat(word_at(pointer(a.start, row * a.row_step + word * a.word_step), b.start), size)
-                for vector in range(vectors):
-                    count = b.width - vector * size if FREE_MASKS and vector == vectors - 1 else size
-                    from_b = load_first(b.start, word * b.step + vector * size, count, size)
-                    sums[row * VECTORS + vector] = multiply_add(sums[row * VECTORS + vector], from_a, from_b)
-    for row in range(rows):
-        for vector in range(vectors):
+        for _ in range(min(BURST, words - first)):
+            for vector in unrolled(vectors):
+                count = b.width - vector * size if FREE_MASKS and vector == vectors - 1 else size
+                from_b[vector] = load_first(words_of_b, vector * size, count, size)
+            for row in unrolled(rows):
+                from_a = splat(word_at(pointer(threes[row // 3], row % 3 * a.row_step), b.start), size)
+                for vector in unrolled(vectors):
+                    sums[row * vectors + vector] = multiply_add(sums[row * vectors + vector], from_a, from_b[vector])
+            for row in unrolled(0, rows, 3):
+                threes[row // 3] = advance(threes[row // 3], a.word_step)
+            words_of_b = advance(words_of_b, b.step)
+    target = tile.start
+    for row in unrolled(rows):
+        for vector in unrolled(vectors):
             count = tile.width - vector * size if vector == vectors - 1 else size
-            store_first(tile.start, row * tile.step + vector * size, count, sums[row * VECTORS + vector])
+            store_first(target, vector * size, count, sums[row * vectors + vector])
+        target = advance(target, tile.step)
 
 
 @inline
-def _rows_to_take(left: int) -> int:
+def _rows_to_take(left: int, vectors: int) -> int:
     """A tile of one or two rows waits for its loads, so the last rows are shared out more evenly."""
+    if vectors == 1 and left >= TALL:
+        return TALL
     return ROWS if left == ROWS or left > 8 else 4 if left > ROWS else 3 if left == 5 else left
 
 
@@ -113,8 +126,10 @@ def _down_the_strip(
     a: Strip, b: Rows, words: int, rows: int, vectors: int, size: Constant, sums: Rows, ahead: Any
 ) -> None:
     while rows:
-        taken = _rows_to_take(rows)
-        if taken == ROWS:
+        taken = _rows_to_take(rows, vectors)
+        if vectors == 1 and taken == TALL:
+            multiply_tile(a, b, words, TALL, 1, size, sums, ahead)
+        elif taken == ROWS:
             multiply_tile(a, b, words, ROWS, vectors, size, sums, ahead)
         elif taken == 4:
             multiply_tile(a, b, words, 4, vectors, size, sums, ahead)
@@ -124,8 +139,8 @@ def _down_the_strip(
             multiply_tile(a, b, words, 2, vectors, size, sums, ahead)
         else:
             multiply_tile(a, b, words, 1, vectors, size, sums, ahead)
-        a = Strip(pointer(a.start, taken * a.row_step), a.row_step, a.word_step, pointer(a.terms, taken))
-        sums, rows = Rows(pointer(sums.start, taken * sums.step), sums.step, sums.width), rows - taken
+        a = Strip(advance(a.start, taken * a.row_step), a.row_step, a.word_step, pointer(a.terms, taken))
+        sums, rows = Rows(advance(sums.start, taken * sums.step), sums.step, sums.width), rows - taken
 
 
 @separate
