@@ -238,15 +238,15 @@ def fence(typing: Any) -> Typed:
 
 @primitive
 def prefetch(typing: Any, base: Type, index: Type) -> Typed:
-    """Ask for a place to be brought into L2. It changes no value and never faults, whatever the address."""
+    """Ask for a place to be brought into L1. It changes no value and never faults, whatever the address."""
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        to_read, into_l2, as_data = I32(0), I32(2), I32(1)
+        to_read, into_l1, as_data = I32(0), I32(3), I32(1)
         call(
             builder,
             "llvm.prefetch.p0",
             VOID,
-            [_locate(context, builder, signature, args, I8), to_read, into_l2, as_data],
+            [_locate(context, builder, signature, args, I8), to_read, into_l1, as_data],
         )
 
     return types.none(base, _index_type(base, index)), generate

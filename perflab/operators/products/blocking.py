@@ -102,21 +102,21 @@ def pack_weights(b: np.ndarray, product: Product, packed: np.ndarray) -> None:
 
 
 @inline
-def pack_a(a: Any, product: Product, rows: int, depth: int, room: Any, terms: Any) -> Strip:
+def pack_a(a: Any, product: Product, rows: int, depth: int, is_last: bool, room: Any, terms: Any) -> Strip:
     how, group, values = product.a, values_in_word(a), as_values_of_a(room, a)
-    if product.a_in_place:
-        strip = Strip(as_values_of_a(a, a), how.line_step, how.depth_step * group, terms)
+    # What a row's last word takes from beyond it meets the zeros that end B's panel. But it has to be readable.
+    if product.a_in_place and not (is_last and depth % group):
+        strip = Strip(as_values_of_a(a, a), how.line_step, how.depth_step * group, terms, how.shift)
     elif how.depth_step == 1:
         # Long rows lie an odd number of vectors apart, or they would compete for a few sets of L1.
-        # What a short row's last word takes from the next row meets the zeros that end B's panel.
         pitch = depth if how.line_step == depth <= SHORT_ROW else (whole_vectors(words_for(a, depth)) | LANES) * group
         pack_rows(a, how, rows, depth, values, pitch)
-        strip = Strip(values, pitch, group, terms)
+        strip = Strip(values, pitch, group, terms, np.int32(0))
     else:
         pack_panel(a, how, rows, depth, room, whole_vectors(rows))
         if needs_sums(a):
             sum_panel(room, words_for(a, depth), whole_vectors(rows), A_LANE, -product.b.zero, 0, terms)
-        return Strip(values, group, whole_vectors(rows) * group, terms)
+        return Strip(values, group, whole_vectors(rows) * group, terms, np.int32(0))
     if needs_sums(a) and product.b.zero:
         sum_rows(strip.start, rows, depth, strip.row_step, -product.b.zero, terms)
     return strip
@@ -179,7 +179,9 @@ def multiply_block(
     i, ahead[1] = top, next_b
     while i < bottom:
         rows = rows_in_strip(bottom - i, product)
-        strip = pack_a(element(a, product.a, i, block.front), product, rows, block.depth, room, row_terms)
+        strip = pack_a(
+            element(a, product.a, i, block.front), product, rows, block.depth, i + rows == product.m, room, row_terms
+        )
         next_a, next_rows = element(a, product.a, i + rows, block.front), rows_in_strip(bottom - i - rows, product)
         ahead[0] = wanted(next_a, product.a, next_rows * product.prefetches_a, block.depth, requests_in(rows, a, block))
         for column in range(0, block.columns, COLUMNS):

@@ -35,12 +35,10 @@ def lookahead(x: Any, runs: int, length: int, step: int, requests: int) -> Looka
         runs, length = 1, runs * length
     elif (address(x, 0) | step) % CACHE_LINE:
         length += CACHE_LINE
-    lines, pieces = (length + CACHE_LINE - 1) // CACHE_LINE, 1
-    if runs > requests:
-        pieces = min(-(-runs // max(requests, 1)), max(1, MOST_PACE // lines))
-    else:
-        lines = -(-lines // (requests // runs))
-    return Lookahead(bitcast(x, np.uint8), 0, runs, length, step, pieces, min(lines, MOST_PACE) * CACHE_LINE)
+    lines, requests = -(-length // CACHE_LINE), max(requests, 1)
+    lines = -(-lines // max(requests // runs, -(-lines // MOST_PACE)))
+    pieces = min(-(-runs // requests), MOST_PACE // lines)
+    return Lookahead(bitcast(x, np.uint8), 0, runs, length, step, pieces, lines * CACHE_LINE)
 
 
 @inline

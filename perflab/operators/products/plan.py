@@ -60,7 +60,7 @@ class Product(NamedTuple):
     is_swapped: bool  # all of the above describes the transposed product, B.T @ A.T
     is_thin: bool
     is_packed: bool  # B has been packed beforehand
-    # f32 needs no conversion, so the micro-kernel can use these where they lie.
+    # What needs no conversion, the micro-kernel can use where it lies.
     a_in_place: bool
     b_in_place: bool
     out_in_place: bool
@@ -108,6 +108,13 @@ def _prefetches(m: int, n: int, row_bytes: int, has_short_rows: bool, b: Operand
     return a_is_far and not has_short_rows, b_is_far and not (is_packed and m <= FEW_ROWS)
 
 
+def _reads_a_in_place(m: int, n: int, k: int, a: Operand, b: Operand, dtype: np.dtype) -> bool:
+    if dtype == np.float32:
+        return a.depth_step == 1 or n <= COLUMNS or 4 * m * k <= L1_BYTES // 2
+    lies_in_words = dtype.itemsize == 1 and GROUP == 4 and a.depth_step == 1 and a.line_step >= GROUP
+    return lies_in_words and (not a.shift or (n <= LANES and not b.zero))  # then the tile can shift it
+
+
 def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> Product:
     (m, k), n, size = factors.a.shape, out.shape[1], out.itemsize
     is_float, is_f32 = out.dtype.kind == "f", out.dtype == np.float32
@@ -139,7 +146,7 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
         is_swapped=is_swapped,
         is_thin=is_thin,
         is_packed=is_packed,
-        a_in_place=is_f32 and (a.depth_step == 1 or n <= COLUMNS or m * k * size <= L1_BYTES // 2),
+        a_in_place=_reads_a_in_place(m, n, k, a, b, out.dtype),
         b_in_place=is_f32 and b.depth_step != 1 and not is_packed and (reads_b_seldom or n * k * size <= L1_BYTES // 2),
         out_in_place=is_f32 and factors.result == Blend(np.float32(1), np.float32(0)) and k <= depth and not is_swapped,
     )

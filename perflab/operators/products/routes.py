@@ -13,7 +13,7 @@ from perflab.operators.products.packing import GROUP
 from perflab.operators.products.tile import COLUMNS, LANES, NARROW, ROWS
 from perflab.operators.rungs import NEAR_BYTES
 
-THIN = 4  # rows up to which a float product streams a B that is stored by rows
+THIN = 16  # rows up to which a float product streams a B that is stored by rows
 FEW_ROWS = 3 * ROWS  # so few tiles read each panel of B that packing it gains nothing
 THIN_FOR_DOTS = 32  # rows for which dot products have room
 TOGETHER = 4  # dot products at once, which share their loads of A and hide each other's latency

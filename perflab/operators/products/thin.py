@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from perflab.operators.formats import is_quantised, widen
 from perflab.operators.products.epilogue import finish_block
 from perflab.operators.products.packing import (
@@ -17,8 +19,8 @@ from perflab.operators.products.packing import (
     words_for,
 )
 from perflab.operators.products.plan import Product
-from perflab.operators.products.routes import THIN_FOR_DOTS, TOGETHER, TURNED_FROM
-from perflab.operators.products.tile import LANES, Rows, multiply_add
+from perflab.operators.products.routes import THIN, THIN_FOR_DOTS, TOGETHER, TURNED_FROM
+from perflab.operators.products.tile import COLUMNS, LANES, Rows, multiply_add
 from perflab.simd import (
     advance,
     bitcast,
@@ -28,6 +30,7 @@ from perflab.simd import (
     load_first,
     local,
     pointer,
+    prefetch,
     share,
     splat,
     store,
@@ -41,44 +44,55 @@ MOST_ROWS = THIN_FOR_DOTS + 1
 FOUR_ONES = 0x01010101
 CHUNK = 4096  # columns at a time
 PITCH = CHUNK + LANES  # not a power of two, or the rows of sums would compete for the same sets of L1
-SWATH = 4 * LANES  # columns whose sums are in registers
+SWATH = COLUMNS  # of every stream at a time, which fills the registers as a tile does
 DEPTH = 4096 + LANES  # words of the rows of A that are copied at a time
-STREAMS = 7  # of B; with the sums, they fit the 8 ways of L1 even if all fall in one set
+STREAMS = 6  # of B; with the sums, they fit the 8 ways of L1 even if all fall in one set
+AHEAD = 384  # values of each stream
+MOST_FACTORS = THIN * STREAMS
 DOTS_OF_TWO_ROWS = min(2 * TOGETHER, LANES)  # no more than a vector has lanes
 
 
 @inline
-def _add_scaled_swath(total: Any, factors: Any, b: Any, b_step: int, depth: int, count: int) -> Any:
+def _add_scaled_swath(factors: Any, m: int, b: Any, b_step: int, depth: int, count: int, sums: Any) -> None:
     """Each stream has a load of its own. CPUs prefetch by following the stride of each load."""
+    rows = local(load(sums, 0, SWATH), STREAMS)
     for p in unrolled(STREAMS):
-        if p < depth:
-            total, b = fma(factors[p], widen(load_first(b, 0, count, SWATH)), total), advance(b, b_step)
-    return total
+        rows[p] = widen(load_first(b, 0, count, SWATH)) if p < depth else splat(np.float32(0), SWATH)
+        for place in unrolled(AHEAD, AHEAD + SWATH, LANES):
+            if m > 1:  # then too few loads are under way at once to keep memory busy
+                prefetch(b, place)
+        b = advance(b, b_step)
+    for _ in range(m):
+        total = load(sums, 0, SWATH)
+        for p in unrolled(STREAMS):
+            total = fma(factors[p], rows[p], total)
+        store(sums, 0, total)
+        factors, sums = advance(factors, STREAMS), advance(sums, PITCH)
 
 
 @inline
 def add_scaled_rows(a: Any, b: Any, product: Product, width: int, sums: Any) -> None:
-    """For B stored by rows: add a few at a time, each times one value of A.
+    """For B stored by rows: add a few at a time, each times one value of each row of A.
 
     The rows of a turn lie far apart and the next turn takes the row after each, so B is read as a few long streams.
     """
-    a_how, b_how, k = product.a, product.b, product.k
-    turns = (k + STREAMS - 1) // STREAMS
-    a_step, b_step = turns * a_how.depth_step, turns * b_how.depth_step
-    factors = local(sums[0], STREAMS)
+    m, k, turns, factors = product.m, product.k, (product.k + STREAMS - 1) // STREAMS, local(sums[0], MOST_FACTORS)
+    b_step = turns * product.b.depth_step
     least, longer = divmod(k, max(turns, 1))
     for turn in range(turns):
-        depth = least + (turn < longer)
-        for i in range(product.m):
+        depth, rows = least + (turn < longer), pointer(b, turn * product.b.depth_step)
+        for i in range(m):
             for p in range(STREAMS):
-                factors[p] = widen(a[i * a_how.line_step + turn * a_how.depth_step + min(p, depth - 1) * a_step])
-            for j in range(0, width, SWATH):
-                swath, total = pointer(b, turn * b_how.depth_step + j), load(sums, i * PITCH + j, SWATH)
-                if j + SWATH <= width:
-                    total = _add_scaled_swath(total, factors, swath, b_step, depth, SWATH)
-                else:
-                    total = _add_scaled_swath(total, factors, swath, b_step, depth, width - j)
-                store(sums, i * PITCH + j, total)
+                place = i * product.a.line_step + (turn + p * turns) * product.a.depth_step
+                factors[i * STREAMS + p] = widen(a[place]) if p < depth else 0
+        whole = width - width % SWATH if depth == STREAMS else 0
+        for j in range(0, whole, SWATH):
+            if m == 1:  # without a loop or prefetching
+                _add_scaled_swath(factors, 1, pointer(rows, j), b_step, STREAMS, SWATH, pointer(sums, j))
+            else:
+                _add_scaled_swath(factors, m, pointer(rows, j), b_step, STREAMS, SWATH, pointer(sums, j))
+        for j in range(whole, width, SWATH):
+            _add_scaled_swath(factors, m, pointer(rows, j), b_step, depth, width - j, pointer(sums, j))
 
 
 @inline

@@ -49,6 +49,7 @@ class Strip(NamedTuple):
     row_step: int
     word_step: int
     terms: Any  # what each row's sums need added, for the zero points
+    shift: np.int32  # 0, or 128 either way if the 8-bit values have yet to be shifted; only tiles of one vector can
 
 
 class Rows(NamedTuple):
@@ -72,6 +73,13 @@ def first_sums(a: Any, b: Any, words: Any, row: Any, vector: Any, size: Constant
     if a[0].dtype.bitwidth == 8:
         return lambda a, b, words, row, vector, size: load(b.start, words * b.step + vector * size, size) + a.terms[row]
     return lambda a, b, words, row, vector, size: splat(convert(0, b.start), size)
+
+
+@by_type
+def shifted(words: Any, shift: Any) -> Any:
+    if words.dtype == types.int32 and np.dtype(A_LANE).itemsize == 1:
+        return lambda words, shift: bitcast(bitcast(words, np.uint8) ^ shift, words)
+    return lambda words, shift: words
 
 
 @inline
@@ -100,6 +108,7 @@ def multiply_tile(
                 from_b[vector] = load_first(words_of_b, vector * size, count, size)
             for row in unrolled(rows):
                 from_a = splat(word_at(pointer(threes[row // 3], row % 3 * a.row_step), b.start), size)
+                from_a = shifted(from_a, a.shift if vectors == 1 else 0)
                 for vector in unrolled(vectors):
                     sums[row * vectors + vector] = multiply_add(sums[row * vectors + vector], from_a, from_b[vector])
             for row in unrolled(0, rows, 3):
@@ -139,7 +148,7 @@ def _down_the_strip(
             multiply_tile(a, b, words, 2, vectors, size, sums, ahead)
         else:
             multiply_tile(a, b, words, 1, vectors, size, sums, ahead)
-        a = Strip(advance(a.start, taken * a.row_step), a.row_step, a.word_step, pointer(a.terms, taken))
+        a = Strip(advance(a.start, taken * a.row_step), a.row_step, a.word_step, pointer(a.terms, taken), a.shift)
         sums, rows = Rows(advance(sums.start, taken * sums.step), sums.step, sums.width), rows - taken
 
 
