@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perflab.operators.products.packing import GROUP
-from perflab.operators.products.tile import COLUMNS, LANES, NARROW, ROWS
+from perflab.operators.products.tile import COLUMNS, LANES, ROWS, TALL, VECTORS
 from perflab.operators.rungs import NEAR_BYTES
 
 THIN = 16  # rows up to which a float product streams a B that is stored by rows
@@ -19,21 +19,22 @@ THIN_FOR_DOTS = 32  # rows for which dot products have room
 TOGETHER = 4  # dot products at once, which share their loads of A and hide each other's latency
 TURNED_FROM = 4  # rows of a transposed float A from which dot products turn it in vectors, not value by value
 MOST_INTEGER_DEPTH = 1024  # words; an 8-bit sum this long fits 29 bits
+NEAR_WORDS = 8 << 10  # so many words of copied rows stay in L1
 
 # Prices, for one vector unless stated, fitted to the times of every route on thousands of random shapes.
-HALF_WIDTH = 0.75  # a multiply-add on half a vector
-LOAD_B = 0.6  # for each word of a tile
-STORE = 1.5
-CONVERT = 4  # a row of A
-PACK = 5  # an operand that lies across k
-IN_PLACE = 0.5  # or read it where it lies
-TURN = 6  # a B that lies along k
+LEAST_STEP = 8  # one word of a tile, however small: a sum waits for its last result
+LOAD_B = 2  # for each word of a tile
+FINISH = 1.2  # an output that the tile cannot store itself
+CONVERT = 6  # a row of A
+PACK = 6  # an operand that lies across k
+IN_PLACE, FAR_IN_PLACE = 0.6, 8  # or read it where it lies
+TURN_FLOATS, TURN_BYTES = 9.5, 16  # a B that lies along k
 TURN_OUTPUT = 10
-FETCH_FAR = 1.25
-STREAM = 1.5  # a multiply-add of a thin product whose B is stored by rows
-DOT = 1.25  # and of one whose B lies along k
-ADD_ACROSS = 4  # for each dot product
-GATHER = 1  # for each value
+FETCH_FAR = 1.2
+STREAM = 2  # B in a thin product, if it is stored by rows
+DOTS, FAR_DOTS = 3.7, 0.44  # B against four rows, if it lies along k; and more for each row that is not in L1
+ADD_ACROSS = 6  # for each dot product
+GATHER = 0.9  # for each value
 
 
 class Route(NamedTuple):
@@ -55,34 +56,32 @@ def _words(lines: np.ndarray) -> int:
 
 def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> float:
     m, vectors, words, is_f32 = len(rows), _vectors(len(columns)), _words(rows), rows.dtype == np.float32
-    halved = HALF_WIDTH if len(columns) <= NARROW < LANES else 1
-    price = (
-        halved * m * vectors * (words + STORE) + LOAD_B * _vectors(m, ROWS) * _vectors(len(columns), COLUMNS) * words
-    )
+    tiles = _vectors(m, TALL if vectors == 1 else ROWS) * _vectors(len(columns), COLUMNS)
+    price = (max(m * vectors, LEAST_STEP * tiles) + LOAD_B * tiles) * words + (0 if is_f32 else FINISH * m * vectors)
     if not lies_along_k(rows):
         price += 0 if is_f32 and len(columns) <= COLUMNS else PACK * _vectors(m) * words
     elif not is_f32:
         price += CONVERT * m * _vectors(words)
-    fetching = FETCH_FAR * vectors * words * (columns.nbytes > NEAR_BYTES)
+    is_far = columns.nbytes > NEAR_BYTES
     if is_packed:  # as f32, which doubles what f16 has to fetch
-        return price + fetching * (rows.dtype == np.float16)
-    if lies_along_k(columns):
-        return price + fetching + TURN * vectors * LANES * _vectors(words)
-    return price + fetching + (IN_PLACE if is_f32 and m <= FEW_ROWS else PACK) * vectors * words
+        preparing = FETCH_FAR * (rows.dtype == np.float16)
+    elif lies_along_k(columns):
+        preparing = (TURN_FLOATS if rows.dtype.kind == "f" else TURN_BYTES) * LANES * _vectors(words) / max(words, 1)
+    else:
+        preparing = (FAR_IN_PLACE if is_far else IN_PLACE) if is_f32 and m <= FEW_ROWS else PACK
+    return price + (preparing + FETCH_FAR * is_far) * vectors * words
 
 
 def _price_of_thin(rows: np.ndarray, columns: np.ndarray) -> float:
     (m, k), n, words, is_float = rows.shape, len(columns), _words(rows), rows.dtype.kind == "f"
     if not lies_along_k(columns):
-        conversion = 4 // rows.itemsize
-        return STREAM * conversion * m * max(_vectors(n), 4) * k if is_float and m <= THIN else inf
+        return ((m + STREAM) * _vectors(n, COLUMNS) * VECTORS + GATHER * m) * k if is_float and m <= THIN else inf
     if m > THIN_FOR_DOTS or (not is_float and words > MOST_INTEGER_DEPTH):
         return inf
-    dots = (m if is_float else m + 1) * _vectors(n, TOGETHER) * TOGETHER
-    copying = CONVERT * m * _vectors(words) + (
-        0 if lies_along_k(rows) else GATHER * (min(m, TURNED_FROM) if is_float else m) * k
-    )
-    return dots * (DOT * _vectors(words) + ADD_ACROSS) + copying
+    lines, dots = m if is_float else m + 1, _vectors(n, TOGETHER) * TOGETHER
+    multiplying = DOTS * _vectors(lines, 4) + FAR_DOTS * lines * (lines * words > NEAR_WORDS)
+    gathering = 0 if lies_along_k(rows) else GATHER * (min(m, TURNED_FROM) if is_float else m) * k
+    return (dots * multiplying + CONVERT * m) * _vectors(words) + ADD_ACROSS * lines * dots + gathering
 
 
 def cheapest_route(a: np.ndarray, b: np.ndarray, packs_weights: bool) -> Route:
