@@ -7,7 +7,7 @@ import numpy as np
 from perflab.operators.products.epilogue import Blend
 from perflab.operators.products.lookahead import CACHE_LINE
 from perflab.operators.products.packing import GROUP, Operand, operand
-from perflab.operators.products.routes import FEW_ROWS, MOST_INTEGER_DEPTH, cheapest_route
+from perflab.operators.products.routes import FEW_ROWS, MOST_INTEGER_DEPTH, SOME_ROWS, cheapest_route, packing_pays
 from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES, ROWS
 from perflab.operators.rungs import NEAR_BYTES
 
@@ -18,12 +18,12 @@ B_WORDS = (128 if LARGE_L2 else 64) << 10  # a packed block of B stays in L2 whi
 SMALL_B_WORDS = B_WORDS // 4  # leaves room in L2 for the next block, which is prefetched while this one is multiplied
 MOST_COLUMNS = 4096
 PARTIAL_SUMS = 256 << 10  # kept between blocks of k; B is packed again for each such block of rows
-SOME_ROWS = 64  # up to here, fetching B takes a good part of the time
 NARROW_COLUMNS, REREAD_WORDS = 64, 8 * B_WORDS  # if A is cheap to read again, narrow blocks of B are prefetched better
 STRIP = 2 * ROWS  # rows of A that stay near while they meet every panel
 MOST_STRIP = 48  # whole vectors and whole tiles; for an A that has to be turned, and for shallow tiles
 SHALLOW = 64  # words; up to here a panel stays in L1, and a few tiles do not pay for their call
 L1_BYTES = 32 << 10  # an operand that takes half stays there wherever it lies, so packing gains nothing
+FAR_OUTPUT_BYTES = 12 << 20
 LEAST_STREAM_BYTES = 8 << 10
 
 A_ROOM = MOST_STRIP * (MOST_DEPTH + LANES)
@@ -96,8 +96,11 @@ def _splits_rows(m: int, n: int, unit: int, parts: int) -> bool:
 def _strip(words: int, n: int, a: Operand, out: np.ndarray) -> int:
     if words > SHALLOW:
         return STRIP if a.depth_step == 1 else MOST_STRIP
-    # A tile writes a short piece of each row, so beyond L2 a tall strip is more streams than a CPU follows.
-    return STRIP if n > 4 * COLUMNS and out.nbytes > 2 * NEAR_BYTES else MOST_STRIP
+    # A tile writes a short piece of each row. A tall strip of them can crowd a few sets of L1, or be more streams
+    # than a CPU follows in memory.
+    if n > 4 * COLUMNS and (out.strides[0] % 1024 == 0 or out.nbytes > FAR_OUTPUT_BYTES):
+        return ROWS if out.dtype == np.float32 else STRIP
+    return MOST_STRIP
 
 
 def _prefetches(m: int, n: int, row_bytes: int, has_short_rows: bool, b: Operand, is_packed: bool) -> tuple[bool, bool]:
@@ -132,7 +135,7 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
     columns = _evenly(n if split_rows else -(-n // parts), min(widest, B_WORDS * group // depth), COLUMNS)
     has_short_rows = a.depth_step == 1 and abs(a.line_step) * size <= 2 * CACHE_LINE
     prefetches_a, prefetches_b = _prefetches(m, n, k * size, has_short_rows, b, is_packed)
-    reads_b_seldom = m <= (MOST_STRIP if depth <= SHALLOW else FEW_ROWS)
+    reads_b_seldom = not packing_pays(m, b.depth_step * size) or (depth <= SHALLOW and m <= MOST_STRIP)
 
     return Product(
         *(m, n, k, a, b, out_steps[0], out_steps[1]),

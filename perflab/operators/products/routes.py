@@ -14,7 +14,8 @@ from perflab.operators.products.tile import COLUMNS, LANES, ROWS, TALL, VECTORS
 from perflab.operators.rungs import NEAR_BYTES
 
 THIN = 16  # rows up to which a float product streams a B that is stored by rows
-FEW_ROWS = 3 * ROWS  # so few tiles read each panel of B that packing it gains nothing
+FEW_ROWS = 3 * ROWS  # up to here, fetching B takes most of the time
+SOME_ROWS = 64  # and up to here a good part of it
 THIN_FOR_DOTS = 32  # rows for which dot products have room
 TOGETHER = 4  # dot products at once, which share their loads of A and hide each other's latency
 TURNED_FROM = 4  # rows of a transposed float A from which dot products turn it in vectors, not value by value
@@ -28,6 +29,7 @@ FINISH = 1.2  # an output that the tile cannot store itself
 CONVERT = 6  # a row of A
 PACK = 6  # an operand that lies across k
 IN_PLACE, FAR_IN_PLACE = 0.6, 8  # or read it where it lies
+FAR_A_IN_PLACE = 8
 TURN_FLOATS, TURN_BYTES = 9.5, 16  # a B that lies along k
 TURN_OUTPUT = 10
 FETCH_FAR = 1.2
@@ -46,6 +48,11 @@ def lies_along_k(lines: np.ndarray) -> bool:
     return lines.strides[1] == lines.itemsize
 
 
+def packing_pays(m: int, row_bytes: int) -> bool:
+    """For an f32 B whose rows lie so far apart. Some distances put a whole panel in a few sets of L1."""
+    return m > (FEW_ROWS if COLUMNS < 64 else SOME_ROWS if row_bytes % 2048 == 0 else 4 * SOME_ROWS)
+
+
 def _vectors(count: int, lanes: int = LANES) -> int:
     return -(-count // lanes)
 
@@ -59,7 +66,8 @@ def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> f
     tiles = _vectors(m, TALL if vectors == 1 else ROWS) * _vectors(len(columns), COLUMNS)
     price = (max(m * vectors, LEAST_STEP * tiles) + LOAD_B * tiles) * words + (0 if is_f32 else FINISH * m * vectors)
     if not lies_along_k(rows):
-        price += 0 if is_f32 and len(columns) <= COLUMNS else PACK * _vectors(m) * words
+        in_place = is_f32 and len(columns) <= COLUMNS
+        price += (FAR_A_IN_PLACE * (rows.nbytes > NEAR_BYTES) if in_place else PACK) * _vectors(m) * words
     elif not is_f32:
         price += CONVERT * m * _vectors(words)
     is_far = columns.nbytes > NEAR_BYTES
@@ -68,7 +76,8 @@ def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> f
     elif lies_along_k(columns):
         preparing = (TURN_FLOATS if rows.dtype.kind == "f" else TURN_BYTES) * LANES * _vectors(words) / max(words, 1)
     else:
-        preparing = (FAR_IN_PLACE if is_far else IN_PLACE) if is_f32 and m <= FEW_ROWS else PACK
+        in_place = is_f32 and not packing_pays(m, columns.strides[1])
+        preparing = (FAR_IN_PLACE if is_far else IN_PLACE) if in_place else PACK
     return price + (preparing + FETCH_FAR * is_far) * vectors * words
 
 
