@@ -17,6 +17,7 @@ REGISTER_BYTES = 64 if AVX512 else 32 if "avx2" in FEATURES else 16
 REGISTERS = 32 if AVX512 or ARM else 16
 
 FREE_MASKS = AVX512  # `load_first` and `store_first` cost no more than `load` and `store`
+SPLITS_512_BITS = AVX512 and CPU == "znver4"  # it takes two cycles over them, and one over 256
 CONVERTS_HALF = ARM or "f16c" in FEATURES
 X86_BYTE_DOT = ("avx512vnni" if AVX512 else "avxvnni") in FEATURES and REGISTER_BYTES > 16
 ARM_BYTE_DOT = ARM and ("dotprod" in FEATURES or CPU.startswith("apple-m"))

@@ -22,9 +22,9 @@ def assert_right(case):
     assert outcome.status == "ok", f"{case}: {outcome.message}"
 
 
-def can_take(route, dtype, layout, m, n):
+def can_take(route, layout, m, n):
     rows, lies_along_k = (n, layout[0] == "n") if route.is_swapped else (m, layout[1] == "t")
-    return not route.is_thin or rows <= (THIN_FOR_DOTS if lies_along_k else THIN * dtype.startswith("f"))
+    return not route.is_thin or rows <= (THIN_FOR_DOTS if lies_along_k else THIN)
 
 
 @pytest.mark.parametrize("dtype", OPERATORS["gemm"].dtypes)
@@ -32,9 +32,10 @@ def can_take(route, dtype, layout, m, n):
 def test_every_route_gives_the_product(route, dtype, monkeypatch):
     monkeypatch.setattr(plan, "cheapest_route", lambda *_: route)
     blend = {"alpha": 2, "beta": -0.5} if dtype.startswith("f") else {}
-    for (few, many, k), layout in itertools.product([(2, 70, 5), (3, 17, 131), (7, 99, 20), (21, 66, 70)], LAYOUTS):
+    shapes = [(1, 130, 49), (2, 70, 5), (3, 17, 131), (7, 99, 20), (16, 65, 9), (21, 66, 70), (29, 7, 23)]
+    for (few, many, k), layout in itertools.product(shapes, LAYOUTS):
         m, n = (many, few) if route.is_swapped else (few, many)
-        if can_take(route, dtype, layout, m, n):
+        if can_take(route, layout, m, n):
             assert_right(OPERATORS["gemm"].case(dtype, layout, (m, n, k), **(blend if k > 50 else {})))
 
 

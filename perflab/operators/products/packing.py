@@ -20,6 +20,7 @@ from numba import types
 from perflab.operators.formats import is_quantised, widen
 from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES
 from perflab.simd import (
+    advance,
     bitcast,
     convert,
     keep_first,
@@ -34,6 +35,7 @@ from perflab.simd import (
     sum_fours,
     transpose,
 )
+from perflab.simd.counting import unrolled
 from perflab.simd.inlining import by_type, inline, separate
 
 GROUP = 4 // np.dtype(A_LANE).itemsize  # 8-bit values to a word
@@ -124,9 +126,9 @@ def words_across(x: Any, how: Any, lines: Any, depth: Any, words: Any) -> Any:
 
 @inline
 def _load_square(square: Any, x: Any, how: Operand, last: int, depth: int) -> None:
-    for line in range(LANES):
+    for line in unrolled(LANES):
         square[line] = words_along(x, how, depth)
-        x = pointer(x, how.line_step) if line < last else x
+        x = advance(x, how.line_step if line < last else 0)
 
 
 @separate
@@ -150,9 +152,11 @@ def pack_panel(x: Any, how: Operand, lines: int, depth: int, panel: Any, width: 
             else:
                 _load_square(square, corner, how, last, depth - first * group)
             transpose(square)
-            for each in range(LANES):
-                if first + each < words:
-                    store(panel, (first + each) * width + line, square[each])
+            row = pointer(panel, first * width + line)
+            for each in unrolled(LANES):
+                if each < words - first:
+                    store(row, 0, square[each])
+                    row = advance(row, width)
 
 
 @by_type

@@ -13,7 +13,7 @@ from perflab.operators.products.packing import GROUP
 from perflab.operators.products.tile import COLUMNS, LANES, ROWS, TALL, VECTORS
 from perflab.operators.rungs import NEAR_BYTES
 
-THIN = 16  # rows up to which a float product streams a B that is stored by rows
+THIN = 16  # rows up to which a product streams a B that is stored by rows
 FEW_ROWS = 3 * ROWS  # up to here, fetching B takes most of the time
 SOME_ROWS = 64  # and up to here a good part of it
 THIN_FOR_DOTS = 32  # rows for which dot products have room
@@ -33,6 +33,7 @@ FAR_A_IN_PLACE = 8
 TURN_FLOATS, TURN_BYTES = 9.5, 16  # a B that lies along k
 TURN_OUTPUT = 10
 FETCH_FAR = 1.2
+STREAM_WORD, STREAM_BYTES = 1.5, 4
 STREAM = 2  # B in a thin product, if it is stored by rows
 DOTS, FAR_DOTS = 3.7, 0.44  # B against four rows, if it lies along k; and more for each row that is not in L1
 ADD_ACROSS = 6  # for each dot product
@@ -83,11 +84,12 @@ def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> f
 
 def _price_of_thin(rows: np.ndarray, columns: np.ndarray) -> float:
     (m, k), n, words, is_float = rows.shape, len(columns), _words(rows), rows.dtype.kind == "f"
-    if not lies_along_k(columns):
-        return ((m + STREAM) * _vectors(n, COLUMNS) * VECTORS + GATHER * m) * k if is_float and m <= THIN else inf
-    if m > THIN_FOR_DOTS or (not is_float and words > MOST_INTEGER_DEPTH):
+    if m > (THIN_FOR_DOTS if lies_along_k(columns) else THIN) or (not is_float and words > MOST_INTEGER_DEPTH):
         return inf
     lines, dots = m if is_float else m + 1, _vectors(n, TOGETHER) * TOGETHER
+    if not lies_along_k(columns):
+        price = lines + STREAM if is_float else STREAM_WORD * lines + STREAM_BYTES
+        return price * _vectors(n, COLUMNS) * VECTORS * words + GATHER * lines * k
     multiplying = DOTS * _vectors(lines, 4) + FAR_DOTS * lines * (lines * words > NEAR_WORDS)
     gathering = 0 if lies_along_k(rows) else GATHER * (min(m, TURNED_FROM) if is_float else m) * k
     return (dots * multiplying + CONVERT * m) * _vectors(words) + ADD_ACROSS * lines * dots + gathering

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
-from perflab.operators.formats import is_quantised, widen
 from perflab.operators.products.epilogue import finish_block
 from perflab.operators.products.packing import (
     Operand,
@@ -15,6 +12,7 @@ from perflab.operators.products.packing import (
     pack_rows,
     sum_rows,
     values_in_word,
+    words_across,
     words_along,
     words_for,
 )
@@ -25,9 +23,8 @@ from perflab.simd import (
     advance,
     bitcast,
     convert,
-    fma,
+    lanes,
     load,
-    load_first,
     local,
     pointer,
     prefetch,
@@ -38,7 +35,7 @@ from perflab.simd import (
     sum_each,
 )
 from perflab.simd.counting import unrolled
-from perflab.simd.inlining import Constant, by_type, inline, separate
+from perflab.simd.inlining import Constant, inline, separate
 
 MOST_ROWS = THIN_FOR_DOTS + 1
 FOUR_ONES = 0x01010101
@@ -47,52 +44,66 @@ PITCH = CHUNK + LANES  # not a power of two, or the rows of sums would compete f
 SWATH = COLUMNS  # of every stream at a time, which fills the registers as a tile does
 DEPTH = 4096 + LANES  # words of the rows of A that are copied at a time
 STREAMS = 6  # of B; with the sums, they fit the 8 ways of L1 even if all fall in one set
-AHEAD = 384  # values of each stream
-MOST_FACTORS = THIN * STREAMS
+SWATHS = STREAMS * SWATH
+AHEAD = 24  # registers of each stream
+MOST_FACTORS = (THIN + 1) * STREAMS
 DOTS_OF_TWO_ROWS = min(2 * TOGETHER, LANES)  # no more than a vector has lanes
 
 
 @inline
-def _add_scaled_swath(factors: Any, m: int, b: Any, b_step: int, depth: int, count: int, sums: Any) -> None:
-    """Each stream has a load of its own. CPUs prefetch by following the stride of each load."""
-    rows = local(load(sums, 0, SWATH), STREAMS)
-    for p in unrolled(STREAMS):
-        rows[p] = widen(load_first(b, 0, count, SWATH)) if p < depth else splat(np.float32(0), SWATH)
-        for place in unrolled(AHEAD, AHEAD + SWATH, LANES):
-            if m > 1:  # then too few loads are under way at once to keep memory busy
-                prefetch(b, place)
-        b = advance(b, b_step)
-    for _ in range(m):
-        total = load(sums, 0, SWATH)
-        for p in unrolled(STREAMS):
-            total = fma(factors[p], rows[p], total)
-        store(sums, 0, total)
-        factors, sums = advance(factors, STREAMS), advance(sums, PITCH)
+def _streams(b: Any) -> int:
+    return words_for(b, STREAMS) * values_in_word(b)
 
 
 @inline
-def add_scaled_rows(a: Any, b: Any, product: Product, width: int, sums: Any) -> None:
+def _add_scaled_swath(factors: Any, rows: int, b: Any, how: Operand, depth: int, count: int, sums: Any) -> None:
+    """Each stream has a load of its own. CPUs prefetch by following the stride of each load."""
+    from_b, words, group = local(sums[0], SWATHS), words_for(b, STREAMS), values_in_word(b)
+    if rows > 1:  # with more to multiply, too few loads are under way at once
+        ahead = pointer(b, AHEAD * lanes(b))
+        for _ in unrolled(_streams(b)):
+            for place in unrolled(0, SWATH, lanes(b)):
+                prefetch(ahead, place)
+            ahead = advance(ahead, how.depth_step)
+    for word in unrolled(words):
+        store(from_b, word * SWATH, splat(convert(0, sums), SWATH))
+        if word * group < depth:
+            words_across(b, how, count, depth - word * group, pointer(from_b, word * SWATH))
+        b = advance(b, group * how.depth_step)
+    for _ in range(rows):
+        for j in unrolled(0, SWATH, LANES):
+            total = load(sums, j, LANES)
+            for word in unrolled(words):
+                total = multiply_add(total, splat(factors[word], LANES), load(from_b, word * SWATH + j, LANES))
+            store(sums, j, total)
+        factors, sums = advance(factors, words), advance(sums, PITCH)
+
+
+@separate
+def add_scaled_rows(copies: Any, rows: int, b: Any, how: Operand, k: int, width: int, sums: Any) -> None:
     """For B stored by rows: add a few at a time, each times one value of each row of A.
 
     The rows of a turn lie far apart and the next turn takes the row after each, so B is read as a few long streams.
     """
-    m, k, turns, factors = product.m, product.k, (product.k + STREAMS - 1) // STREAMS, local(sums[0], MOST_FACTORS)
-    b_step = turns * product.b.depth_step
-    least, longer = divmod(k, max(turns, 1))
+    factors, streams, values = local(sums[0], MOST_FACTORS), _streams(b), as_values_of_a(copies, b)
+    turns = (k + streams - 1) // streams
+    far_apart, (least, longer) = Operand(1, turns * how.depth_step, how.shift, how.zero), divmod(k, turns)
     for turn in range(turns):
-        depth, rows = least + (turn < longer), pointer(b, turn * product.b.depth_step)
-        for i in range(m):
-            for p in range(STREAMS):
-                place = i * product.a.line_step + (turn + p * turns) * product.a.depth_step
-                factors[i * STREAMS + p] = widen(a[place]) if p < depth else 0
-        whole = width - width % SWATH if depth == STREAMS else 0
+        depth, start = least + (turn < longer), pointer(b, turn * how.depth_step)
+        for i in range(rows):
+            for p in range(streams):
+                value = values[i * DEPTH * values_in_word(b) + turn + p * turns] if p < depth else convert(0, values)
+                as_values_of_a(factors, b)[i * streams + p] = value
+        whole = width - width % SWATH if depth == streams else 0
         for j in range(0, whole, SWATH):
-            if m == 1:  # without a loop or prefetching
-                _add_scaled_swath(factors, 1, pointer(rows, j), b_step, STREAMS, SWATH, pointer(sums, j))
+            if rows == 1:  # without a loop or prefetching
+                _add_scaled_swath(factors, 1, pointer(start, j), far_apart, streams, SWATH, pointer(sums, j))
             else:
-                _add_scaled_swath(factors, m, pointer(rows, j), b_step, STREAMS, SWATH, pointer(sums, j))
+                _add_scaled_swath(factors, rows, pointer(start, j), far_apart, streams, SWATH, pointer(sums, j))
         for j in range(whole, width, SWATH):
-            _add_scaled_swath(factors, m, pointer(rows, j), b_step, depth, width - j, pointer(sums, j))
+            _add_scaled_swath(
+                factors, rows, pointer(start, j), far_apart, depth, min(SWATH, width - j), pointer(sums, j)
+            )
 
 
 @inline
@@ -151,37 +162,41 @@ def _correct_for_zeros(copies: Any, product: Product, width: int, sums: Any) -> 
 
 
 @separate
-def dot_products(a: Any, b: Any, product: Product, width: int, sums: Any) -> None:
+def dot_products(copies: Any, rows: int, b: Any, how: Operand, depth: int, width: int, sums: Any) -> None:
     """For B stored by columns: each output is the dot product of two runs of memory."""
-    copies, turns = pointer(sums, MOST_ROWS * PITCH), (width + TOGETHER - 1) // TOGETHER  # long streams again
-    m, columns = product.m, local(b, TOGETHER)
+    columns, turns = local(b, TOGETHER), (width + TOGETHER - 1) // TOGETHER  # long streams again
+    for j in range(turns):
+        for each in range(TOGETHER):  # those past the last column repeat it
+            columns[each] = pointer(b, min(j + each * turns, width - 1) * how.line_step)
+        i = 0
+        while i < rows:
+            some_rows, their_sums = pointer(copies, i * DEPTH), pointer(sums, i * PITCH + j)
+            if (rows - i) * TOGETHER >= LANES:
+                i += _add_dots(some_rows, LANES, columns, how, depth, their_sums, turns)
+            elif rows - i >= 2:
+                i += _add_dots(some_rows, DOTS_OF_TWO_ROWS, columns, how, depth, their_sums, turns)
+            else:
+                i += _add_dots(some_rows, TOGETHER, columns, how, depth, their_sums, turns)
+
+
+@inline
+def _sum_columns(a: Any, b: Any, product: Product, width: int, sums: Any) -> None:
+    m, copies, most = product.m, pointer(sums, MOST_ROWS * PITCH), DEPTH * values_in_word(a)
     rows = m + (needs_sums(a) and product.a.zero != 0)  # a last row of ones gives the sums of B's columns
-    for front in range(0, product.k, DEPTH * values_in_word(a)):
-        depth = min(DEPTH * values_in_word(a), product.k - front)
+    for i in range(m + needs_sums(a)):
+        for j in range(0, width, SWATH):
+            store(sums, i * PITCH + j, splat(convert(0, sums), SWATH))
+    for front in range(0, product.k, most):
+        depth, some_of_b = min(most, product.k - front), pointer(b, front * product.b.depth_step)
         _copy_rows(pointer(a, front * product.a.depth_step), product, depth, copies)
         for word in range(0, words_for(a, depth) if rows > m else 0, LANES):
             store(copies, m * DEPTH + word, splat(convert(FOUR_ONES, sums), LANES))
-        for j in range(turns):
-            for each in range(TOGETHER):  # those past the last column repeat it
-                columns[each] = pointer(b, min(j + each * turns, width - 1) * product.b.line_step + front)
-            i = 0
-            while i < rows:
-                some_rows, their_sums = pointer(copies, i * DEPTH), pointer(sums, i * PITCH + j)
-                if (rows - i) * TOGETHER >= LANES:
-                    i += _add_dots(some_rows, LANES, columns, product.b, depth, their_sums, turns)
-                elif rows - i >= 2:
-                    i += _add_dots(some_rows, DOTS_OF_TWO_ROWS, columns, product.b, depth, their_sums, turns)
-                else:
-                    i += _add_dots(some_rows, TOGETHER, columns, product.b, depth, their_sums, turns)
+        if product.b.depth_step == 1:
+            dot_products(copies, rows, some_of_b, product.b, depth, width, sums)
+        else:
+            add_scaled_rows(copies, rows, some_of_b, product.b, depth, width, sums)
     if needs_sums(a):
         _correct_for_zeros(as_values_of_a(copies, a), product, width, sums)
-
-
-@by_type
-def _by_rows_of_b(a: Any, b: Any, product: Any, width: Any, sums: Any) -> Any:
-    if is_quantised(a):  # never planned: such values would have to be packed into words anyway
-        return lambda a, b, product, width, sums: None
-    return add_scaled_rows.py_func
 
 
 @inline
@@ -189,15 +204,8 @@ def multiply_thin(a: Any, b: Any, out: Any, product: Product, result: Any, memor
     sums = as_words(memory, a)
     first, last = share(product.n, SWATH, part, parts)
     for left in range(first, last, CHUNK):
-        width, columns = min(CHUNK, last - left), pointer(b, left * product.b.line_step)
-        for i in range(product.m + needs_sums(a)):
-            for j in range(0, width, SWATH):
-                store(sums, i * PITCH + j, splat(convert(0, sums), SWATH))
-        if product.b.depth_step == 1:
-            dot_products(a, columns, product, width, sums)
-        else:
-            _by_rows_of_b(a, columns, product, width, sums)
-        outputs = pointer(out, left * product.out_column_step)
+        width, outputs = min(CHUNK, last - left), pointer(out, left * product.out_column_step)
+        _sum_columns(a, pointer(b, left * product.b.line_step), product, width, sums)
         finish_block(
             Rows(sums, PITCH, width), product.m, result, outputs, product.out_row_step, product.out_column_step
         )

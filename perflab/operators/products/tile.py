@@ -29,7 +29,7 @@ from perflab.simd import (
 )
 from perflab.simd.counting import unrolled
 from perflab.simd.inlining import Constant, by_type, inline, separate
-from perflab.simd.target import FREE_MASKS
+from perflab.simd.target import FREE_MASKS, SPLITS_512_BITS
 
 LANES = lanes(np.float32)
 ROWS = 6
@@ -37,7 +37,7 @@ TALL = 12  # rows of a tile that is one vector wide: two multipliers that each t
 VECTORS = 4 if REGISTERS == 32 else 2  # 24 sums + 4 of B + 1 of A fit 32 registers; 12 + 2 + 1 fit 16
 COLUMNS = VECTORS * LANES
 A_LANE, B_LANE = DOT_TYPES
-NARROW = min(LANES, 8)  # lanes of the narrowest tile: some CPUs take two cycles over 512 bits, but one over 256
+NARROW = LANES // 2  # lanes of the narrowest tile, where whole vectors are slower
 TILE_VECTORS = ROWS * VECTORS
 BURST = 16  # words between requests for what comes next
 
@@ -127,7 +127,7 @@ def _rows_to_take(left: int, vectors: int) -> int:
     """A tile of one or two rows waits for its loads, so the last rows are shared out more evenly."""
     if vectors == 1 and left >= TALL:
         return TALL
-    return ROWS if left == ROWS or left > 8 else 4 if left > ROWS else 3 if left == 5 else left
+    return ROWS if left > 8 else 4 if left > ROWS else left
 
 
 @inline
@@ -140,6 +140,8 @@ def _down_the_strip(
             multiply_tile(a, b, words, TALL, 1, size, sums, ahead)
         elif taken == ROWS:
             multiply_tile(a, b, words, ROWS, vectors, size, sums, ahead)
+        elif taken == 5:
+            multiply_tile(a, b, words, 5, vectors, size, sums, ahead)
         elif taken == 4:
             multiply_tile(a, b, words, 4, vectors, size, sums, ahead)
         elif taken == 3:
@@ -155,7 +157,7 @@ def _down_the_strip(
 @separate
 def multiply_strip(a: Strip, b: Rows, words: int, rows: int, sums: Rows, ahead: Any) -> None:
     """Some rows times one panel. Edges get smaller tiles, so that few multiplications are wasted on padding."""
-    if b.width <= NARROW:
+    if SPLITS_512_BITS and b.width <= NARROW:
         _down_the_strip(a, b, words, rows, 1, NARROW, sums, ahead)
     elif b.width <= LANES:
         _down_the_strip(a, b, words, rows, 1, LANES, sums, ahead)
