@@ -105,7 +105,8 @@ def _integers_across(x: Any, how: Operand, lines: int, depth: int, words: Any) -
     rows = local(splat(B_LANE(0), GROUP_LANES), GROUP)
     for line in range(0, lines, GROUP_LANES):
         for member in range(GROUP):
-            row = pointer(x, member * how.depth_step + line)
+            # Even a load of no lanes is slow if its page is not mapped.
+            row = pointer(x, min(member, depth - 1) * how.depth_step + line)
             rows[member] = bitcast(_integers_along(row, how, lines - line if member < depth else 0), B_LANE)
         transpose(rows, GROUP)
         for each in range(GROUP):

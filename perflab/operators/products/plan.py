@@ -108,7 +108,7 @@ def _prefetches(m: int, n: int, row_bytes: int, has_short_rows: bool, b: Operand
     a_is_far = m * row_bytes > (L1_BYTES // 2 if n > 2 * LANES else NEAR_BYTES // 2)
     b_is_far = n * row_bytes > (2 * L1_BYTES if m > FEW_ROWS else NEAR_BYTES // 2 if b.depth_step == 1 else NEAR_BYTES)
     # What is read in one sweep, the CPU prefetches better by itself.
-    return a_is_far and not has_short_rows, b_is_far and not (is_packed and m <= FEW_ROWS)
+    return a_is_far and not has_short_rows, b_is_far and not (is_packed and m <= MOST_STRIP)
 
 
 def _reads_a_in_place(m: int, n: int, k: int, a: Operand, b: Operand, dtype: np.dtype) -> bool:

@@ -24,19 +24,17 @@ NEAR_WORDS = 8 << 10  # so many words of copied rows stay in L1
 
 # Prices, for one vector unless stated, fitted to the times of every route on thousands of random shapes.
 LEAST_STEP = 8  # one word of a tile, however small: a sum waits for its last result
-LOAD_B = 2  # for each word of a tile
-FINISH = 1.2  # an output that the tile cannot store itself
-CONVERT = 6  # a row of A
-PACK = 6  # an operand that lies across k
-IN_PLACE, FAR_IN_PLACE = 0.6, 8  # or read it where it lies
-FAR_A_IN_PLACE = 8
-TURN_FLOATS, TURN_BYTES = 9.5, 16  # a B that lies along k
+LOAD_B = 2.4  # for each word of a tile
+CONVERT = 4.6  # a row of A
+PACK = 6.3  # an operand that lies across k
+IN_PLACE, FAR_IN_PLACE = 0.7, 2.9  # or read it where it lies
+TURN_FLOATS, TURN_BYTES = 8.1, 13  # a B that lies along k
 TURN_OUTPUT = 10
-FETCH_FAR = 1.2
-STREAM_WORD, STREAM_BYTES = 1.5, 4
-STREAM = 2  # B in a thin product, if it is stored by rows
-DOTS, FAR_DOTS = 3.7, 0.44  # B against four rows, if it lies along k; and more for each row that is not in L1
-ADD_ACROSS = 6  # for each dot product
+FETCH_FAR = 1.1
+STREAM, STREAM_ROW = 1.6, 1.45  # B in a thin product, if it is stored by rows; and more for each row of A
+DOTS, FAR_DOTS = 3.5, 0.47  # or if it lies along k, for each four rows; and more for each row that is not in L1
+KEEP_SUMS = 4.9  # of a thin product, which are not in registers
+ADD_ACROSS = 5.7  # for each dot product
 GATHER = 0.9  # for each value
 
 
@@ -65,10 +63,10 @@ def _words(lines: np.ndarray) -> int:
 def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> float:
     m, vectors, words, is_f32 = len(rows), _vectors(len(columns)), _words(rows), rows.dtype == np.float32
     tiles = _vectors(m, TALL if vectors == 1 else ROWS) * _vectors(len(columns), COLUMNS)
-    price = (max(m * vectors, LEAST_STEP * tiles) + LOAD_B * tiles) * words + (0 if is_f32 else FINISH * m * vectors)
+    price = (max(m * vectors, LEAST_STEP * tiles) + LOAD_B * tiles) * words
     if not lies_along_k(rows):
         in_place = is_f32 and len(columns) <= COLUMNS
-        price += (FAR_A_IN_PLACE * (rows.nbytes > NEAR_BYTES) if in_place else PACK) * _vectors(m) * words
+        price += (FAR_IN_PLACE * (rows.nbytes > NEAR_BYTES) if in_place else PACK) * _vectors(m) * words
     elif not is_f32:
         price += CONVERT * m * _vectors(words)
     is_far = columns.nbytes > NEAR_BYTES
@@ -76,9 +74,10 @@ def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> f
         preparing = FETCH_FAR * (rows.dtype == np.float16)
     elif lies_along_k(columns):
         preparing = (TURN_FLOATS if rows.dtype.kind == "f" else TURN_BYTES) * LANES * _vectors(words) / max(words, 1)
+    elif is_f32 and not packing_pays(m, columns.strides[1]):
+        preparing = FAR_IN_PLACE if is_far else IN_PLACE
     else:
-        in_place = is_f32 and not packing_pays(m, columns.strides[1])
-        preparing = (FAR_IN_PLACE if is_far else IN_PLACE) if in_place else PACK
+        preparing = PACK
     return price + (preparing + FETCH_FAR * is_far) * vectors * words
 
 
@@ -86,13 +85,15 @@ def _price_of_thin(rows: np.ndarray, columns: np.ndarray) -> float:
     (m, k), n, words, is_float = rows.shape, len(columns), _words(rows), rows.dtype.kind == "f"
     if m > (THIN_FOR_DOTS if lies_along_k(columns) else THIN) or (not is_float and words > MOST_INTEGER_DEPTH):
         return inf
-    lines, dots = m if is_float else m + 1, _vectors(n, TOGETHER) * TOGETHER
+    lines = m if is_float else m + 1
+    price = CONVERT * m * _vectors(words) + KEEP_SUMS * lines * _vectors(n)
+    if not lies_along_k(rows):
+        price += GATHER * (min(m, TURNED_FROM) if is_float else m) * k
     if not lies_along_k(columns):
-        price = lines + STREAM if is_float else STREAM_WORD * lines + STREAM_BYTES
-        return price * _vectors(n, COLUMNS) * VECTORS * words + GATHER * lines * k
+        vectors = _vectors(n, COLUMNS) * VECTORS
+        return price + (STREAM + STREAM_ROW * lines) * vectors * words + GATHER * lines * k
     multiplying = DOTS * _vectors(lines, 4) + FAR_DOTS * lines * (lines * words > NEAR_WORDS)
-    gathering = 0 if lies_along_k(rows) else GATHER * (min(m, TURNED_FROM) if is_float else m) * k
-    return (dots * multiplying + CONVERT * m) * _vectors(words) + ADD_ACROSS * lines * dots + gathering
+    return price + (multiplying * _vectors(words) + ADD_ACROSS * lines) * _vectors(n, TOGETHER) * TOGETHER
 
 
 def cheapest_route(a: np.ndarray, b: np.ndarray, packs_weights: bool) -> Route:

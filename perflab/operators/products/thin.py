@@ -61,10 +61,10 @@ def _add_scaled_swath(factors: Any, rows: int, b: Any, how: Operand, depth: int,
     from_b, words, group = local(sums[0], SWATHS), words_for(b, STREAMS), values_in_word(b)
     if rows > 1:  # with more to multiply, too few loads are under way at once
         ahead = pointer(b, AHEAD * lanes(b))
-        for _ in unrolled(_streams(b)):
+        for p in unrolled(_streams(b)):
             for place in unrolled(0, SWATH, lanes(b)):
                 prefetch(ahead, place)
-            ahead = advance(ahead, how.depth_step)
+            ahead = advance(ahead, how.depth_step if p + 1 < depth else 0)
     for word in unrolled(words):
         store(from_b, word * SWATH, splat(convert(0, sums), SWATH))
         if word * group < depth:
