@@ -5,9 +5,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab.operators.formats import narrow
-from perflab.operators.window_pooling.tiling import STREAM_BYTES, TOGETHER, Tiling
+from perflab.operators.window_pooling.tiling import OWN_LOADS, STREAM_BYTES, TOGETHER, Tiling
 from perflab.operators.window_pooling.windows import Axis, combine, operand, weigh
-from perflab.simd import REGISTER_BYTES, lanes, load, load_first, local, permute, pointer, splat, store_first, where
+from perflab.simd import (
+    REGISTER_BYTES,
+    advance,
+    lanes,
+    load,
+    load_first,
+    local,
+    permute,
+    pointer,
+    splat,
+    store_first,
+    where,
+)
+from perflab.simd.counting import unrolled
 from perflab.simd.inlining import inline, separate
 
 
@@ -55,18 +68,32 @@ def streams_of_lines(lines: Any) -> Streams:
 
 
 @inline
+def _combine_tap(reduction: Any, source: Streams, count: int, totals: Any) -> None:
+    for stream in range(TOGETHER):
+        stored = load_first(start_of(source, stream), 0, count, lanes(reduction.nothing))
+        totals[stream] = combine(reduction, totals[stream], stored)
+
+
+@inline
+def _moved(streams: Streams, offset: int) -> Streams:
+    return Streams(advance(streams.start, offset), streams.apart, streams.last)
+
+
+@inline
 def combine_streams(
     reduction: Any, source: Streams, offset: int, step: int, taps: int, count: int, totals: Any
 ) -> None:
     """For each stream, combine `taps` vectors that lie `step` apart."""
-    one = lanes(reduction.nothing)
+    source = _moved(source, offset)
     for stream in range(TOGETHER):
-        totals[stream] = operand(load_first(start_of(source, stream), offset, count, one))
-    for _ in range(1, taps):
-        offset += step
-        for stream in range(TOGETHER):
-            stored = load_first(start_of(source, stream), offset, count, one)
-            totals[stream] = combine(reduction, totals[stream], stored)
+        totals[stream] = operand(load_first(start_of(source, stream), 0, count, lanes(reduction.nothing)))
+    for tap in unrolled(1, OWN_LOADS):
+        if tap < taps:
+            source = _moved(source, step)
+            _combine_tap(reduction, source, count, totals)
+    for _ in range(OWN_LOADS, taps):
+        source = _moved(source, step)
+        _combine_tap(reduction, source, count, totals)
 
 
 @inline

@@ -5,12 +5,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab.operators.formats import narrow
-from perflab.operators.window_pooling.tiling import TOGETHER, Tiling, span_of
+from perflab.operators.window_pooling.tiling import OWN_LOADS, TOGETHER, Tiling, span_of
 from perflab.operators.window_pooling.windows import Axis, combine, operand, taps_inside, weigh, whole_windows
-from perflab.simd import REGISTER_BYTES, lanes, load_first, local, pointer, prefetch, share, splat, store, store_first
+from perflab.simd import (
+    REGISTER_BYTES,
+    advance,
+    lanes,
+    load_first,
+    local,
+    pointer,
+    prefetch,
+    share,
+    splat,
+    store,
+    store_first,
+)
+from perflab.simd.counting import unrolled
 from perflab.simd.inlining import Constant, inline, separate
-
-AHEAD_LINES = 128  # of the cache
 
 
 class Taps(NamedTuple):
@@ -22,6 +33,7 @@ class Taps(NamedTuple):
     column_step: int
     fresh_rows: int  # the last of them, which no earlier window has fetched; 0 if the image is in a cache
     fresh_columns: int
+    ahead: int  # how far on to prefetch
 
 
 class Run(NamedTuple):
@@ -35,12 +47,26 @@ class Run(NamedTuple):
 
 
 @inline
+def combine_row(reduction: Any, total: Any, row: Any, first: int, taps: Taps, count: int, width: Constant) -> Any:
+    tap = advance(row, taps.column_step) if first else row
+    for column in unrolled(first, OWN_LOADS):
+        if column < taps.columns:
+            total, tap = combine(reduction, total, load_first(tap, 0, count, width)), advance(tap, taps.column_step)
+    for _ in range(OWN_LOADS, taps.columns):
+        total, tap = combine(reduction, total, load_first(tap, 0, count, width)), advance(tap, taps.column_step)
+    return total
+
+
+@inline
 def combine_taps(reduction: Any, source: Any, taps: Taps, count: int, width: Constant) -> Any:
-    total, place, rows = operand(load_first(source, 0, count, width)), taps.row_step, taps.rows - 1
-    for _ in range(taps.columns):
-        for _ in range(rows):
-            total, place = combine(reduction, total, load_first(source, place, count, width)), place + taps.row_step
-        source, place, rows = pointer(source, taps.column_step), 0, taps.rows
+    total = combine_row(reduction, operand(load_first(source, 0, count, width)), source, 1, taps, count, width)
+    for row in unrolled(1, OWN_LOADS):
+        if row < taps.rows:
+            source = advance(source, taps.row_step)
+            total = combine_row(reduction, total, source, 0, taps, count, width)
+    for _ in range(OWN_LOADS, taps.rows):
+        source = advance(source, taps.row_step)
+        total = combine_row(reduction, total, source, 0, taps, count, width)
     return total
 
 
@@ -50,13 +76,12 @@ def per_line(x: Any) -> int:
 
 
 @inline
-def look_ahead(source: Any, taps: Taps, width: Constant) -> None:
-    """A CPU's own prefetcher loses track of so many short streams."""
-    ahead = AHEAD_LINES * per_line(source)
+def look_ahead(source: Any, taps: Taps, columns: int, length: int) -> None:
+    """For `length` elements of each of the last `columns`. A CPU's own prefetcher loses track of such short streams."""
     for row in range(taps.rows - taps.fresh_rows, taps.rows):
-        for column in range(taps.columns - taps.fresh_columns, taps.columns):
-            for place in range(0, width, per_line(source)):
-                prefetch(source, row * taps.row_step + column * taps.column_step + place + ahead)
+        for column in range(taps.columns - columns, taps.columns):
+            for place in range(0, length, per_line(source)):
+                prefetch(source, row * taps.row_step + column * taps.column_step + place + taps.ahead)
 
 
 @inline
@@ -66,7 +91,7 @@ def combine_steps(reduction: Any, run: Run, done: int, width: Constant) -> int:
     while run.length >= width and run.length - done > spare:
         done = min(done, run.length - width)
         if run.taps.fresh_rows:
-            look_ahead(pointer(run.source, done), run.taps, width)
+            look_ahead(pointer(run.source, done), run.taps, run.taps.fresh_columns, width)
         total = combine_taps(reduction, pointer(run.source, done), run.taps, width, width)
         store(run.target, done, narrow(weigh(reduction, total, run.weight), run.target))
         done += width
@@ -90,6 +115,8 @@ def combine_pixels(reduction: Any, run: Run, pixels: int, step: int) -> None:
     totals, count = local(splat(reduction.nothing, one), TOGETHER), min(one, run.length)
     for first in range(0, pixels, TOGETHER):
         pixel = min(first, pixels - TOGETHER)
+        if taps.fresh_rows:
+            look_ahead(pointer(run.source, pixel * step), taps, 1, TOGETHER * step)
         for start in range(0, run.length, one):
             done = min(start, run.length - count)
             for each in range(TOGETHER):
@@ -104,13 +131,19 @@ def combine_pixels(reduction: Any, run: Run, pixels: int, step: int) -> None:
                 store_first(run.target, (pixel + each) * run.length + done, count, result)
 
 
+@inline
+def is_fetch_bound(taps: Taps) -> bool:
+    """Then a zigzag between pixels would slow memory more than it helps the CPU."""
+    return taps.fresh_rows > 0 and taps.rows * taps.columns <= 4
+
+
 @separate
 def combine_windows(reduction: Any, run: Run, pixels: int, step: int) -> None:
     """The outputs for some pixels, whose windows are alike and lie `step` apart. `run` is the first's."""
     if step == run.length:
         run, pixels = Run(run.source, run.taps, run.weight, run.target, pixels * run.length), 1
-    elif pixels >= TOGETHER and run.length < lanes(reduction.nothing, TOGETHER) and not run.taps.fresh_rows:
-        combine_pixels(reduction, run, pixels, step)  # its zigzag would slow a fetch from memory
+    elif pixels >= TOGETHER and run.length < lanes(reduction.nothing, TOGETHER) and not is_fetch_bound(run.taps):
+        combine_pixels(reduction, run, pixels, step)
         return
     for pixel in range(pixels):
         source, target = pointer(run.source, pixel * step), pointer(run.target, pixel * run.length)
@@ -132,11 +165,12 @@ def pool_by_pixel(
         for row in range(first_row, last_row):
             top, rows = taps_inside(down, i)
             source, row_step = pointer(x, (image * down.size + top) * row_length), down.dilation * row_length
-            fresh_rows = min(rows, down.stride) if tiling.looks_ahead else 0
+            fresh_rows = min(rows, down.stride) if tiling.ahead else 0
             if tiling.uses_line:
                 span, length = pointer(source, first * channels), (stop - first) * channels
                 combine_run(
-                    reduction, Run(span, Taps(rows, row_step, 1, 0, fresh_rows, 1), np.float32(1), line, length)
+                    reduction,
+                    Run(span, Taps(rows, row_step, 1, 0, fresh_rows, 1, tiling.ahead), np.float32(1), line, length),
                 )
             j = left
             while j < left + columns:
@@ -144,11 +178,11 @@ def pool_by_pixel(
                 pixels = min(left + columns, last_whole) - j if count == across.taps else 1
                 weight = np.float32(1) / np.float32(rows * count)
                 target = pointer(out, (row * across.outputs + j) * channels)
-                if tiling.uses_line:  # one loop will do, so the window's columns are given as rows
-                    window, taps = pointer(line, (start - first) * channels), Taps(count, tap_step, 1, 0, 0, 0)
+                if tiling.uses_line:
+                    window, taps = pointer(line, (start - first) * channels), Taps(1, 0, count, tap_step, 0, 0, 0)
                     combine_windows(reduction, Run(window, taps, weight, target, channels), pixels, pixel_step)
                 else:
-                    taps = Taps(rows, row_step, count, tap_step, fresh_rows, min(count, across.stride))
+                    taps = Taps(rows, row_step, count, tap_step, fresh_rows, min(count, across.stride), tiling.ahead)
                     run = Run(pointer(source, start * channels), taps, weight, target, channels)
                     combine_windows(reduction, run, pixels, pixel_step)
                 j += pixels

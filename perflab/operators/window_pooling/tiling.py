@@ -21,12 +21,15 @@ from perflab.operators.window_pooling.windows import Axis
 from perflab.simd import inline, lanes
 
 TOGETHER = 4  # independent results at once, so that none waits for its last step and the loops are paid for once
+OWN_LOADS = 3  # taps each way that have a load of their own; CPUs prefetch by following the stride of each load
 LINES_BYTES = 16 << 10  # lines stay in L1, beside the rows that they are made from
 # The lines of one stream's band. A load that straddles two stores still on their way waits, so several lines are made
 # before the first is read; but fewer from a distant image, whose fetching pauses while they are.
 NEAR_BAND_BYTES, FAR_BAND_BYTES = LINES_BYTES // TOGETHER, 1 << 10
 STREAM_BYTES = (37 << 10) + 64  # room for those lines; far from a power of two, or streams would compete for L1's sets
 FAR_BYTES = 6 << 20  # likely to come from memory, where prefetching pays
+MOST_AHEAD_BYTES = 64 << 10
+AHEAD = 1 << 10  # elements, where the next row is further than that
 LONG_RUN = 10  # vectors, from which one run of pixels is quicker than several rows at once
 TALL = 64  # rows of output from which one image has enough for its edges not to matter
 
@@ -37,7 +40,7 @@ class Tiling(NamedTuple):
     columns: int  # of the output, at a time
     part_bytes: int
     by_pixel: bool = False
-    looks_ahead: bool = False
+    ahead: int = 0  # elements; how far on to prefetch, if at all
     uses_line: bool = False  # by pixel; not where windows hardly overlap
     # The rest is for pooling by row.
     across_images: bool = False  # the streams are in several images, or else in one
@@ -66,14 +69,16 @@ def _tile(across: Axis, room: int) -> tuple[int, int]:
 
 
 def _by_pixel(images: int, channels: int, down: Axis, across: Axis, kept: np.dtype, size: int) -> Tiling:
+    next_row = down.stride * across.size * channels  # the same place there is sure to be wanted
+    ahead = (next_row if next_row * kept.itemsize <= MOST_AHEAD_BYTES else AHEAD) * (size > FAR_BYTES)
     # Count the loads for a row of outputs either way, and a store to the line as two.
     span = min(across.size, (across.outputs - 1) * across.stride + across.reach)
     if span * (down.taps + 2) + across.outputs * across.taps >= across.outputs * down.taps * across.taps:
-        return Tiling(images, channels, across.outputs, 0, by_pixel=True, looks_ahead=size > FAR_BYTES)
+        return Tiling(images, channels, across.outputs, 0, by_pixel=True, ahead=ahead)
     room = LINES_BYTES if size <= NEAR_BYTES else 8 * LINES_BYTES  # from further away, long pieces of rows matter more
     columns, pixels = _tile(across, room // (channels * kept.itemsize))
     line_bytes = (min(pixels, across.size) * channels * kept.itemsize // 64 + 2) * 64
-    return Tiling(images, channels, columns, line_bytes, by_pixel=True, looks_ahead=size > FAR_BYTES, uses_line=True)
+    return Tiling(images, channels, columns, line_bytes, by_pixel=True, ahead=ahead, uses_line=True)
 
 
 def _rows_in_vector(channels: int, down: Axis, across: Axis, one: int) -> int:
