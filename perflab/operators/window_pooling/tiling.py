@@ -30,6 +30,7 @@ STREAM_BYTES = (37 << 10) + 64  # room for those lines; far from a power of two,
 FAR_BYTES = 6 << 20  # likely to come from memory, where prefetching pays
 MOST_AHEAD_BYTES = 64 << 10
 AHEAD = 1 << 10  # elements, where the next row is further than that
+STORE = 0.5  # to a line, counted in loads
 LONG_RUN = 10  # vectors, from which one run of pixels is quicker than several rows at once
 TALL = 64  # rows of output from which one image has enough for its edges not to matter
 
@@ -71,9 +72,10 @@ def _tile(across: Axis, room: int) -> tuple[int, int]:
 def _by_pixel(images: int, channels: int, down: Axis, across: Axis, kept: np.dtype, size: int) -> Tiling:
     next_row = down.stride * across.size * channels  # the same place there is sure to be wanted
     ahead = (next_row if next_row * kept.itemsize <= MOST_AHEAD_BYTES else AHEAD) * (size > FAR_BYTES)
-    # Count the loads for a row of outputs either way, and a store to the line as two.
+    # Count the loads for a row of outputs either way. With a stride, only the line fills the last vector of a pixel.
     span = min(across.size, (across.outputs - 1) * across.stride + across.reach)
-    if span * (down.taps + 2) + across.outputs * across.taps >= across.outputs * down.taps * across.taps:
+    filled = channels / (channels + -channels % lanes(kept)) if across.stride > 1 else 1
+    if span * filled * (down.taps + STORE) + across.outputs * across.taps >= across.outputs * down.taps * across.taps:
         return Tiling(images, channels, across.outputs, 0, by_pixel=True, ahead=ahead)
     room = LINES_BYTES if size <= NEAR_BYTES else 8 * LINES_BYTES  # from further away, long pieces of rows matter more
     columns, pixels = _tile(across, room // (channels * kept.itemsize))
@@ -121,9 +123,10 @@ def plan(case: Case, down: Axis, across: Axis, kept: np.dtype) -> Tiling:
     if not channels:
         return Tiling(0, channels, 1, 0, by_pixel=True)
     # By row, a stride wastes lanes, and the rows at the edges of a lone image waste streams.
-    is_wasteful = across.stride > 1 or (down.padding and images < TOGETHER and down.outputs < 4 * TOGETHER)
+    is_mostly_edges = down.padding and images < TOGETHER and down.outputs < 4 * TOGETHER
+    most_vectors = 0.25 if is_mostly_edges else 0.75 if across.stride > 1 else 3
     is_long_run = across.stride == 1 and across.outputs * channels >= lanes(kept) * (LONG_RUN + 2 * across.padding)
-    if channels < lanes(kept) * (0.75 if is_wasteful else TOGETHER) and not is_long_run:
+    if channels < lanes(kept) * most_vectors and not is_long_run:
         tiling = _by_row(images, channels, down, across, kept, size <= NEAR_BYTES)
         if (tiling.pitch + 2 * lanes(kept)) * kept.itemsize <= STREAM_BYTES:
             return tiling
