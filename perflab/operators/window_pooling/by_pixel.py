@@ -9,6 +9,7 @@ from perflab.operators.window_pooling.tiling import OWN_LOADS, TOGETHER, Tiling,
 from perflab.operators.window_pooling.windows import Axis, combine, operand, taps_inside, weigh, whole_windows
 from perflab.simd import (
     REGISTER_BYTES,
+    address,
     advance,
     lanes,
     load_first,
@@ -88,13 +89,16 @@ def look_ahead(source: Any, taps: Taps, columns: int, length: int) -> None:
 def combine_steps(reduction: Any, run: Run, done: int, width: Constant) -> int:
     """Go on from `done`, unless one vector would finish. The last step repeats some work, so it needs no mask."""
     spare = width // TOGETHER if width > lanes(reduction.nothing) else 0
+    # A load that straddles two cache lines costs two, so a long run steps back to the start of a register.
+    skew = address(run.source, 0) % REGISTER_BYTES * lanes(run.source) // REGISTER_BYTES
+    skew = skew if spare and run.length >= 2 * width else 0
     while run.length >= width and run.length - done > spare:
         done = min(done, run.length - width)
         if run.taps.fresh_rows:
             look_ahead(pointer(run.source, done), run.taps, run.taps.fresh_columns, width)
         total = combine_taps(reduction, pointer(run.source, done), run.taps, width, width)
         store(run.target, done, narrow(weigh(reduction, total, run.weight), run.target))
-        done += width
+        done, skew = done + width - skew, 0
     return done
 
 
