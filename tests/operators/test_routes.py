@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import perflab
 from perflab.measure.correctness.checks import Checker, problem
+from perflab.measure.correctness.guards import AT_END, Arena
 from perflab.operators import OPERATORS
 from perflab.operators.products import plan
 from perflab.operators.products.routes import THIN, THIN_FOR_DOTS, Route
@@ -17,6 +18,7 @@ LAYOUTS = OPERATORS["gemm"].layouts
 
 def assert_right(case):
     inputs, out = problem(case)
+    inputs = tuple(Arena(0xFF).place(x, AT_END) if x.size else x for x in inputs)  # a read past the end crashes
     kernel = next(each for each in case.operator.kernels if each.name == "tuned")
     outcome = Checker(case, inputs, out).verify(kernel, kernel.prepare(case, inputs, out))
     assert outcome.status == "ok", f"{case}: {outcome.message}"
@@ -50,6 +52,15 @@ def test_a_turned_output_leaves_gaps_alone_and_keeps_infinity(route, n, monkeypa
     assert_array_equal(wider, np.broadcast_to([np.inf, *[21] * (n - 1), 7], wider.shape))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("step", [1, -1, 0])
+def test_rows_of_bytes_are_read_where_they_lie_and_no_further(dtype, step):
+    rng, quant = np.random.default_rng(0), {"a_quant": (1, 3), "b_quant": (1, 0), "output_quant": (1, 0)}
+    a = Arena(0xFF).place(rng.integers(3, 6, (61, 23), dtype), AT_END)
+    a, b = a[::step] if step else np.broadcast_to(a[-1], a.shape), rng.integers(0, 3, (23, 13), dtype)
+    assert_array_equal(perflab.gemm(a, b, **quant), (a - 3).astype(int) @ b)
+
+
 @pytest.mark.parametrize("dtype", OPERATORS["global_average_pool"].dtypes)
 def test_planes_of_every_size(dtype):
     for positions, planes in itertools.product([2, 3, 4, 5, 8, 9, 16, 17, 64, 65, 513, 1100], [1, 5, 37]):
@@ -73,6 +84,7 @@ def test_sums_in_16_bits_do_not_overflow(dtype, extreme, shape):
         ("nchw", (1, 3, 9, 6), {"window": (1, 301), "padding": (0, 260), "stride": (1, 30)}),  # past a byte's lanes
         ("nchw", (2, 19, 67, 9), {"window": 2}),  # lines without gaps
         ("nhwc", (1, 9, 13, 50), {"window": 3, "stride": 2, "padding": 1}),  # several pixels at once
+        ("nhwc", (1, 11, 12, 531), {"window": (4, 5), "stride": 4}),  # past the taps that have loads of their own
         ("nhwc", (1, 5, 700, 3), {"window": 3, "padding": 2}),  # one long run
         ("nchw", (1, 2, 40_100, 1), {"window": 2, "stride": (1, 2), "dilation": (1, 40_000)}),  # too wide for a line
     ],

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from perflab import simd
 from perflab.measure.correctness.guards import AT_END, Arena
 from perflab.simd.compiled import specialise
+from perflab.simd.counting import unrolled
 
 RNG = np.random.default_rng(0)
 LANES = simd.lanes(np.float32)
@@ -141,6 +142,22 @@ def test_partial_vectors_touch_nothing_else(dtype):
         assert_array_equal(loaded, np.pad(x, (0, width - size)))
         assert_array_equal(stored, [7] * size)
         assert_array_equal(kept, [7] * size + [0] * (width - size))
+
+
+@simd.inline
+def every_third(x, out):
+    for i in unrolled(40):
+        out[i], x = x[0], simd.advance(x, 3)
+
+
+def thirds(x, out):
+    every_third(simd.pointer(x, 0), simd.pointer(out, 0))
+
+
+def test_an_unrolled_loop_advances_a_pointer():
+    x, out = np.arange(120, dtype=np.int64), np.zeros(40, np.int64)
+    specialise(thirds, x, out)()
+    assert_array_equal(out, x[::3])
 
 
 def streaming(x, out):
