@@ -14,7 +14,7 @@ test: .venv/test
 	$(PYTEST) -n auto --maxprocesses 4 --dist worksteal
 	$(MAKE) --no-print-directory -j2 test-avx2 test-x86-64
 
-# Compiled for another CPU: test-x86-64, test-avx2, test-avx512, or on Arm test-neon and test-neon-dot.
+# Compiled for another CPU: test-x86-64, test-avx2, test-avx512, test-zen4, or on Arm test-neon and test-neon-dot.
 # One process each: most of the time is compiling, which several would repeat.
 test-%: .venv/test
 	$(PYTEST) --target $* $(KERNEL_TESTS)

@@ -11,11 +11,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 AVX2 = "sse2 sse3 ssse3 sse4.1 sse4.2 avx avx2 fma f16c bmi bmi2"
+AVX512 = f"{AVX2} avx512f avx512bw avx512cd avx512dq avx512vl"
 # LLVM's name for a CPU, and its features. With the name alone, Numba keeps the host's features.
 TARGETS = {
     "x86-64": ("x86-64", "sse2"),
     "avx2": ("haswell", AVX2),
-    "avx512": ("skylake-avx512", f"{AVX2} avx512f avx512bw avx512cd avx512dq avx512vl"),
+    "avx512": ("skylake-avx512", AVX512),
+    "zen4": ("znver4", f"{AVX512} avx512vnni avx512vbmi avx512vbmi2 avx512bitalg avx512vpopcntdq avx512bf16 gfni"),
     "neon": ("cortex-a72", "neon"),
     "neon-dot": ("neoverse-n1", "neon dotprod"),
 }

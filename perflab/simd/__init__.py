@@ -2,6 +2,7 @@
 
 from perflab.simd.across import dot, keep_first, permute, sum_each, sum_fours, sum_lanes, transpose
 from perflab.simd.conversions import bitcast, convert, from_half, round_to_int, to_half
+from perflab.simd.counting import unrolled
 from perflab.simd.inlining import inline
 from perflab.simd.lanewise import fma, maximum, minimum, where
 from perflab.simd.memory import (
@@ -59,5 +60,6 @@ __all__ = [
     "team",
     "to_half",
     "transpose",
+    "unrolled",
     "where",
 ]

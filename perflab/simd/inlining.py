@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 
 
 def _say_how_to_unroll(function: ir.Function) -> None:
-    """LLVM still unrolls a short loop whose count it knows. Others, often of a few turns, would only gain prologues."""
+    """In full if it is `unrolled`, and otherwise only if its count is known: short loops would just gain prologues."""
     module, seen = function.module, set()
     for block in function.blocks:
         seen.add(id(block))

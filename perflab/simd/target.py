@@ -15,6 +15,7 @@ AVX512 = {"avx512f", "avx512bw", "avx512vl"} <= FEATURES
 
 REGISTER_BYTES = 64 if AVX512 else 32 if "avx2" in FEATURES else 16
 REGISTERS = 32 if AVX512 or ARM else 16
+CACHE_LINE = 64
 
 FREE_MASKS = AVX512  # `load_first` and `store_first` cost no more than `load` and `store`
 SPLITS_512_BITS = AVX512 and CPU == "znver4"  # it takes two cycles over them, and one over 256

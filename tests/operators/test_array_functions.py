@@ -260,6 +260,7 @@ def test_a_call_with_out_allocates_no_array():
         (perflab.relu, [(3, 1001, 1000)]),
         (perflab.global_average_pool, [(3, 41, 40, 601)]),
         (lambda x, out=None: perflab.max_pool(x, 2, layout="nchw", out=out), [(3, 601, 41, 40)]),
+        (lambda x, out=None: perflab.sum_pool(x, 2, out=out), [(1, 41, 40, 1801)]),
         (perflab.gemm, [(4001, 900), (900, 5)]),
         (perflab.gemm, [(5, 900), (900, 4001)]),
         (perflab.gemm, [(1601, 2), (2, 1700)]),

@@ -9,7 +9,6 @@ from numpy.testing import assert_array_equal
 from perflab import simd
 from perflab.measure.correctness.guards import AT_END, Arena
 from perflab.simd.compiled import specialise
-from perflab.simd.counting import unrolled
 
 RNG = np.random.default_rng(0)
 LANES = simd.lanes(np.float32)
@@ -146,7 +145,7 @@ def test_partial_vectors_touch_nothing_else(dtype):
 
 @simd.inline
 def every_third(x, out):
-    for i in unrolled(40):
+    for i in simd.unrolled(40):
         out[i], x = x[0], simd.advance(x, 3)
 
 

@@ -7,8 +7,7 @@ from numba import types
 
 from perflab.operators.formats import Encoding, is_quantised
 from perflab.operators.global_pooling.walk import LANES, MANY_ROWS, Walk, add_lanewise, write_means
-from perflab.simd import advance, bitcast, convert, lanes, load, load_first, pointer, splat, store
-from perflab.simd.counting import unrolled
+from perflab.simd import advance, bitcast, convert, lanes, load, load_first, pointer, splat, store, unrolled
 from perflab.simd.inlining import Constant, by_type, inline
 
 
@@ -96,6 +95,7 @@ def sum_pixels(x: Any, width: int, walk: Walk, how: Encoding, totals: Any, memor
     """
     sums, step, turns = as_short_sums(memory, x), walk.pixel_step * walk.fold, walk.turns
     end, writes = (walk.positions - 1) * walk.pixel_step + width, walk.fold == 1 and turns <= walk.run
+    # Dividing by 1 would take a good part of the time of a small image.
     rows, spare = divmod(walk.positions, walk.fold) if walk.fold > 1 else (walk.positions, 0)
     least, longer = divmod(rows, turns) if turns > 1 else (rows, 0)
     for first in range(0, turns, walk.run):

@@ -73,13 +73,13 @@ def sum_streams(starts: Any, first: int, stop: int, step: int, walk: Walk) -> An
 @inline
 def sum_long_plane(x: Any, walk: Walk) -> float:
     """The streams take its vectors in turn."""
-    starts, one = local(x, STREAMS), values_at_once(x)
-    whole, rest, totals = walk.positions - walk.positions % (STREAMS * one), no_sums(x), splat(0.0, STREAMS)
+    starts, step = local(x, STREAMS), values_at_once(x)
+    whole, rest, totals = walk.positions - walk.positions % (STREAMS * step), no_sums(x), splat(0.0, STREAMS)
     for each in range(STREAMS):
-        starts[each] = pointer(x, each * one)
+        starts[each] = pointer(x, each * step)
     for first in range(0, whole, walk.run):
-        totals += convert(sum_streams(starts, first, min(first + walk.run, whole), STREAMS * one, walk), totals)
-    for first in range(whole, walk.positions, one):
+        totals += convert(sum_streams(starts, first, min(first + walk.run, whole), STREAMS * step, walk), totals)
+    for first in range(whole, walk.positions, step):
         rest = add_along(rest, pointer(x, first), walk.positions - first, walk.one)
     return sum_lanes(totals) + sum_lanes(rest)
 

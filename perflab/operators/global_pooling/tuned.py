@@ -19,7 +19,7 @@ PART_BYTES = CHUNK * 8 + (CHUNK + 8 * LANES) * 4  # totals in float64, then shor
 def tuned_part(x: Any, out: Any, walk: Walk, how: Encoding, memory: Any, part: int, parts: int) -> None:
     totals = bitcast(pointer(memory, part * PART_BYTES), np.float64)
     sums, is_planar = pointer(totals, CHUNK), walk.pixel_step == 1
-    # Threads share out images if there are enough, and otherwise channels. Neither changes a sum's order.
+    # Threads share out images, or if there are few, channels that are not folded. Neither changes a sum's order.
     first_image, last_image, first, last = 0, walk.images, 0, walk.channels
     if walk.images >= 4 * parts or walk.fold > 1 or parts == 1:
         first_image, last_image = share(walk.images, 1, part, parts)

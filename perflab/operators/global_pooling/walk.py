@@ -17,7 +17,7 @@ FEW_ROWS = 6  # streams that a prefetcher follows well; with the sums, they fit 
 FLOAT_CHAIN = 32  # float32 sums drift little if each is of so many shorter ones
 ROWS_IN_16_BITS = 255  # and one more, of spare pixels
 VALUES_IN_32_BITS = 1 << 22
-FEW_PLANES, LONG_PLANE_BYTES = 16, 32 << 10
+FEW_PLANES, LONG_PLANE_BYTES = 16, 512 * REGISTER_BYTES
 
 
 class Walk(NamedTuple):

@@ -27,10 +27,10 @@ from perflab.operators.products.tile import (
     COLUMNS,
     LANES,
     ROWS,
-    TALL,
     Rows,
     Strip,
     multiply_strip,
+    tiles_in,
 )
 from perflab.simd import bitcast, convert, load, local, pointer, share, store
 from perflab.simd.inlining import by_type, inline
@@ -38,6 +38,7 @@ from perflab.simd.target import FREE_MASKS
 
 SHORT_ROW = 512  # values; rows of A up to this long are converted as one run if they have no gaps
 STRIP_SUMS = MOST_STRIP * COLUMNS + LANES
+count_tiles = inline(tiles_in)
 
 
 class Block(NamedTuple):
@@ -138,8 +139,7 @@ def rows_in_strip(left: int, product: Product) -> int:
 @inline
 def requests_in(rows: int, x: Any, block: Block) -> int:
     """How often the micro-kernel looks ahead while so many rows meet a block."""
-    tiles = -(-rows // (TALL if block.columns <= LANES else ROWS)) * -(-block.columns // COLUMNS)
-    return tiles * -(-words_for(x, block.depth) // BURST)
+    return count_tiles(rows, block.columns) * -(-words_for(x, block.depth) // BURST)
 
 
 @inline

@@ -6,8 +6,8 @@ import numpy as np
 
 from perflab.simd import address, bitcast, pointer, prefetch
 from perflab.simd.inlining import inline
+from perflab.simd.target import CACHE_LINE
 
-CACHE_LINE = 64
 MOST_PACE = 32  # more requests at once would wait for each other, and stall the multiplying
 
 

@@ -34,8 +34,8 @@ from perflab.simd import (
     sum_each,
     sum_fours,
     transpose,
+    unrolled,
 )
-from perflab.simd.counting import unrolled
 from perflab.simd.inlining import by_type, inline, separate
 
 GROUP = 4 // np.dtype(A_LANE).itemsize  # 8-bit values to a word

@@ -5,26 +5,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from perflab.operators.products.epilogue import Blend
-from perflab.operators.products.lookahead import CACHE_LINE
 from perflab.operators.products.packing import GROUP, Operand, operand
 from perflab.operators.products.routes import FEW_ROWS, MOST_INTEGER_DEPTH, SOME_ROWS, cheapest_route, packing_pays
 from perflab.operators.products.tile import A_LANE, B_LANE, COLUMNS, LANES, ROWS
 from perflab.operators.rungs import NEAR_BYTES
+from perflab.simd.target import CACHE_LINE
 
 # Block sizes. Depths are in words.
 LARGE_L2 = LANES == 16  # CPUs with AVX-512 have about 1 MiB; others as little as a quarter of that
 MOST_DEPTH = 2048 if LARGE_L2 else 1024  # most products are then one block deep, and keep no partial sums
 B_WORDS = (128 if LARGE_L2 else 64) << 10  # a packed block of B stays in L2 while every row of A passes it
 SMALL_B_WORDS = B_WORDS // 4  # leaves room in L2 for the next block, which is prefetched while this one is multiplied
-MOST_COLUMNS = 4096
+MOST_COLUMNS = 4096  # each has a word of room for its zero points
 PARTIAL_SUMS = 256 << 10  # kept between blocks of k; B is packed again for each such block of rows
 NARROW_COLUMNS, REREAD_WORDS = 64, 8 * B_WORDS  # if A is cheap to read again, narrow blocks of B are prefetched better
 STRIP = 2 * ROWS  # rows of A that stay near while they meet every panel
 MOST_STRIP = 48  # whole vectors and whole tiles; for an A that has to be turned, and for shallow tiles
 SHALLOW = 64  # words; up to here a panel stays in L1, and a few tiles do not pay for their call
 L1_BYTES = 32 << 10  # an operand that takes half stays there wherever it lies, so packing gains nothing
-FAR_OUTPUT_BYTES = 12 << 20
-LEAST_STREAM_BYTES = 8 << 10
+FAR_OUTPUT_BYTES = 12 << 20  # likely to go to memory
+LEAST_STREAM_BYTES = 8 << 10  # a CPU takes about so long to start prefetching
+
+# Thin products copy the rows of A, and keep a row of sums for each.
+DEPTH = 4096 + LANES  # words of the rows of A that are copied at a time
+CHUNK = 4096  # columns at a time
+PITCH = CHUNK + LANES  # not a power of two, or the rows of sums would compete for the same sets of L1
 
 A_ROOM = MOST_STRIP * (MOST_DEPTH + LANES)
 B_ROOM = B_WORDS + MOST_COLUMNS

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from perflab.operators.products.packing import GROUP
-from perflab.operators.products.tile import COLUMNS, LANES, ROWS, TALL, VECTORS
+from perflab.operators.products.tile import COLUMNS, LANES, ROWS, VECTORS, tiles_in
 from perflab.operators.rungs import NEAR_BYTES
 
 THIN = 16  # rows up to which a product streams a B that is stored by rows
@@ -52,17 +52,21 @@ def packing_pays(m: int, row_bytes: int) -> bool:
     return m > (FEW_ROWS if COLUMNS < 64 else SOME_ROWS if row_bytes % 2048 == 0 else 4 * SOME_ROWS)
 
 
-def _vectors(count: int, lanes: int = LANES) -> int:
-    return -(-count // lanes)
+def _groups(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def _vectors(count: int) -> int:
+    return _groups(count, LANES)
 
 
 def _words(lines: np.ndarray) -> int:
-    return _vectors(lines.shape[1], 1 if lines.dtype.kind == "f" else GROUP)
+    return _groups(lines.shape[1], 1 if lines.dtype.kind == "f" else GROUP)
 
 
 def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> float:
     m, vectors, words, is_f32 = len(rows), _vectors(len(columns)), _words(rows), rows.dtype == np.float32
-    tiles = _vectors(m, TALL if vectors == 1 else ROWS) * _vectors(len(columns), COLUMNS)
+    tiles = tiles_in(m, len(columns))
     price = (max(m * vectors, LEAST_STEP * tiles) + LOAD_B * tiles) * words
     if not lies_along_k(rows):
         in_place = is_f32 and len(columns) <= COLUMNS
@@ -90,14 +94,15 @@ def _price_of_thin(rows: np.ndarray, columns: np.ndarray) -> float:
     if not lies_along_k(rows):
         price += GATHER * (min(m, TURNED_FROM) if is_float else m) * k
     if not lies_along_k(columns):
-        vectors = _vectors(n, COLUMNS) * VECTORS
+        vectors = _groups(n, COLUMNS) * VECTORS
         return price + (STREAM + STREAM_ROW * lines) * vectors * words + GATHER * lines * k
-    multiplying = DOTS * _vectors(lines, 4) + FAR_DOTS * lines * (lines * words > NEAR_WORDS)
-    return price + (multiplying * _vectors(words) + ADD_ACROSS * lines) * _vectors(n, TOGETHER) * TOGETHER
+    multiplying = DOTS * _groups(lines, 4) + FAR_DOTS * lines * (lines * words > NEAR_WORDS)
+    return price + (multiplying * _vectors(words) + ADD_ACROSS * lines) * _groups(n, TOGETHER) * TOGETHER
 
 
 def cheapest_route(a: np.ndarray, b: np.ndarray, packs_weights: bool) -> Route:
     (m, _), (_, n) = a.shape, b.shape
+    # `finish_block` turns a quarter, a half or all of a square.
     side = max(LANES // 4, 1 << (n - 1).bit_length()) if n <= LANES else _vectors(n) * LANES
     turning = TURN_OUTPUT * side * _vectors(m) if n > 1 else 0
     prices = {

@@ -26,8 +26,8 @@ from perflab.simd import (
     splat,
     store_first,
     sum_lanes,
+    unrolled,
 )
-from perflab.simd.counting import unrolled
 from perflab.simd.inlining import Constant, by_type, inline, separate
 from perflab.simd.target import FREE_MASKS, SPLITS_512_BITS
 
@@ -39,6 +39,7 @@ COLUMNS = VECTORS * LANES
 A_LANE, B_LANE = DOT_TYPES
 NARROW = LANES // 2  # lanes of the narrowest tile, where whole vectors are slower
 TILE_VECTORS = ROWS * VECTORS
+POINTERS = TALL // 3  # into A: one and a step address three rows
 BURST = 16  # words between requests for what comes next
 
 
@@ -94,9 +95,9 @@ def multiply_tile(
 ) -> None:
     """`tile = a @ b`. Callers fix `rows` and `vectors`, so the loops over them unroll and `sums` is registers."""
     sums, from_b = local(first_sums(a, b, words, 0, 0, size), TILE_VECTORS), local(load(b.start, 0, size), VECTORS)
-    threes, words_of_b = local(a.start, 4), b.start
+    pointers, words_of_b = local(a.start, POINTERS), b.start
     for row in unrolled(rows):
-        threes[row // 3] = pointer(a.start, row // 3 * 3 * a.row_step)  # one pointer and one step address three rows
+        pointers[row // 3] = pointer(a.start, row // 3 * 3 * a.row_step)
         for vector in unrolled(vectors):
             sums[row * vectors + vector] = first_sums(a, b, words, row, vector, size)
     for first in range(0, words, BURST):
@@ -107,12 +108,12 @@ def multiply_tile(
                 count = b.width - vector * size if FREE_MASKS and vector == vectors - 1 else size
                 from_b[vector] = load_first(words_of_b, vector * size, count, size)
             for row in unrolled(rows):
-                from_a = splat(word_at(pointer(threes[row // 3], row % 3 * a.row_step), b.start), size)
+                from_a = splat(word_at(pointer(pointers[row // 3], row % 3 * a.row_step), b.start), size)
                 from_a = shifted(from_a, a.shift if vectors == 1 else 0)
                 for vector in unrolled(vectors):
                     sums[row * vectors + vector] = multiply_add(sums[row * vectors + vector], from_a, from_b[vector])
             for row in unrolled(0, rows, 3):
-                threes[row // 3] = advance(threes[row // 3], a.word_step)
+                pointers[row // 3] = advance(pointers[row // 3], a.word_step)
             words_of_b = advance(words_of_b, b.step)
     target = tile.start
     for row in unrolled(rows):
@@ -120,6 +121,10 @@ def multiply_tile(
             count = tile.width - vector * size if vector == vectors - 1 else size
             store_first(target, vector * size, count, sums[row * vectors + vector])
         target = advance(target, tile.step)
+
+
+def tiles_in(rows: int, columns: int) -> int:
+    return -(-rows // (TALL if columns <= LANES else ROWS)) * -(-columns // COLUMNS)
 
 
 @inline

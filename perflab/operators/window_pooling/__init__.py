@@ -136,7 +136,8 @@ def _array_function(operator: Operator, summary: str) -> Callable[..., np.ndarra
             raise ValueError(f"{operator.name} takes a 4-D array, not shape {x.shape}")
         settings = {parameter.name: value for parameter, value in zip(operator.parameters, values, strict=True)}
         case = arrays.case_of(operator, (x,), layout, logical_shape(x, choose("layout", layout, LAYOUTS)), **settings)
-        axes = [arrays.FreeAxis((axis,), axis) for axis in ((0, 1) if layout == "nchw" else (0,))]
+        channels = arrays.FreeAxis((1,), 1) if layout == "nchw" else arrays.FreeAxis((3,), 3, least=64)
+        axes = [arrays.FreeAxis((0,), 0), channels]
         return arrays.Problem(case, output_shape(case), arrays.is_contiguous, arrays.is_contiguous, axes)
 
     def pool(

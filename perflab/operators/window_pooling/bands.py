@@ -18,9 +18,9 @@ from perflab.simd import (
     pointer,
     splat,
     store_first,
+    unrolled,
     where,
 )
-from perflab.simd.counting import unrolled
 from perflab.simd.inlining import inline, separate
 
 

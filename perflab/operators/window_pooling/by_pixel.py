@@ -20,9 +20,10 @@ from perflab.simd import (
     splat,
     store,
     store_first,
+    unrolled,
 )
-from perflab.simd.counting import unrolled
 from perflab.simd.inlining import Constant, inline, separate
+from perflab.simd.target import CACHE_LINE
 
 
 class Taps(NamedTuple):
@@ -73,7 +74,7 @@ def combine_taps(reduction: Any, source: Any, taps: Taps, count: int, width: Con
 
 @inline
 def per_line(x: Any) -> int:
-    return lanes(x) * 64 // REGISTER_BYTES
+    return lanes(x) * CACHE_LINE // REGISTER_BYTES
 
 
 @inline

@@ -22,9 +22,9 @@ from perflab.simd.inlining import by_type, inline, separate
 
 
 @by_type
-def lane_numbers(like: Any) -> Any:
+def lane_number(like: Any) -> Any:
     kind = np.uint8 if like.bitwidth == 8 else np.uint32
-    return lambda like: local(kind, lanes(like, 2))
+    return lambda like: kind(0)
 
 
 @inline
@@ -62,8 +62,8 @@ def streams_over(start: Any, total: int, step: int) -> Streams:
 def pool_by_row(
     x: Any, out: Any, down: Axis, across: Axis, reduction: Any, tiling: Tiling, memory: Any, part: int, parts: int
 ) -> None:
-    one, channels, order = lanes(reduction.nothing), tiling.channels, lane_numbers(reduction.nothing)
-    lines = streams_of_lines(memory)
+    one, channels, lines = lanes(reduction.nothing), tiling.channels, streams_of_lines(memory)
+    order = local(lane_number(reduction.nothing), lanes(reduction.nothing, 2))
     weights = bitcast(pointer(memory, TOGETHER * lines.apart), np.float32)
     row_length, out_length = across.size * channels, across.outputs * channels
     fill_order(order, one if across.stride > 1 or tiling.rows_in_vector else 0, down, across, tiling)

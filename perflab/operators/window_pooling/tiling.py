@@ -31,6 +31,7 @@ FAR_BYTES = 6 << 20  # likely to come from memory, where prefetching pays
 MOST_AHEAD_BYTES = 64 << 10
 AHEAD = 1 << 10  # elements, where the next row is further than that
 STORE = 0.5  # to a line, counted in loads
+NARROW, NARROW_STRIDED, NARROW_AT_EDGES = 3, 0.75, 0.25  # vectors; such a pixel is quicker pooled by row
 LONG_RUN = 10  # vectors, from which one run of pixels is quicker than several rows at once
 TALL = 64  # rows of output from which one image has enough for its edges not to matter
 
@@ -124,7 +125,7 @@ def plan(case: Case, down: Axis, across: Axis, kept: np.dtype) -> Tiling:
         return Tiling(0, channels, 1, 0, by_pixel=True)
     # By row, a stride wastes lanes, and the rows at the edges of a lone image waste streams.
     is_mostly_edges = down.padding and images < TOGETHER and down.outputs < 4 * TOGETHER
-    most_vectors = 0.25 if is_mostly_edges else 0.75 if across.stride > 1 else 3
+    most_vectors = NARROW_AT_EDGES if is_mostly_edges else NARROW_STRIDED if across.stride > 1 else NARROW
     is_long_run = across.stride == 1 and across.outputs * channels >= lanes(kept) * (LONG_RUN + 2 * across.padding)
     if channels < lanes(kept) * most_vectors and not is_long_run:
         tiling = _by_row(images, channels, down, across, kept, size <= NEAR_BYTES)
