@@ -143,6 +143,16 @@ def requests_in(rows: int, x: Any, block: Block) -> int:
 
 
 @inline
+def wanted_for_strip(a: Any, out: Any, product: Product, block: Block, top: int, rows: int, requests: int) -> Lookahead:
+    if product.prefetches_out:
+        outputs = pointer(out, top * product.out_row_step + block.left)
+        return lookahead(outputs, rows, block.columns, product.out_row_step, requests)
+    return wanted(
+        element(a, product.a, top, block.front), product.a, rows * product.prefetches_a, block.depth, requests
+    )
+
+
+@inline
 def write_sums(sums: Rows, rows: int, block: Block, product: Product, partial: Any, result: Any, out: Any) -> None:
     """Add the sums of earlier blocks of k, and after the last block, finish them."""
     is_first, is_last = block.front == 0, block.front + block.depth == product.k
@@ -182,8 +192,8 @@ def multiply_block(
         strip = pack_a(
             element(a, product.a, i, block.front), product, rows, block.depth, i + rows == product.m, room, row_terms
         )
-        next_a, next_rows = element(a, product.a, i + rows, block.front), rows_in_strip(bottom - i - rows, product)
-        ahead[0] = wanted(next_a, product.a, next_rows * product.prefetches_a, block.depth, requests_in(rows, a, block))
+        next_rows, requests = rows_in_strip(bottom - i - rows, product), requests_in(rows, a, block)
+        ahead[0] = wanted_for_strip(a, out, product, block, i + rows, next_rows, requests)
         for column in range(0, block.columns, COLUMNS):
             j, width = block.left + column, min(COLUMNS, block.columns - column)
             panel = Rows(pointer(panels, column * (words + 1)), whole_vectors(width), width)

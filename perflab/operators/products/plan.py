@@ -61,6 +61,7 @@ class Product(NamedTuple):
     strip: int
     prefetches_a: bool
     prefetches_b: bool
+    prefetches_out: bool  # in place of A, where the output is much the larger
     split_rows: bool  # threads share out rows, or else columns
     is_swapped: bool  # all of the above describes the transposed product, B.T @ A.T
     is_thin: bool
@@ -101,10 +102,10 @@ def _splits_rows(m: int, n: int, unit: int, parts: int) -> bool:
 def _strip(words: int, n: int, a: Operand, out: np.ndarray) -> int:
     if words > SHALLOW:
         return STRIP if a.depth_step == 1 else MOST_STRIP
-    # A tile writes a short piece of each row. A tall strip of them can crowd a few sets of L1, or be more streams
-    # than a CPU follows in memory.
-    if n > 4 * COLUMNS and (out.strides[0] % 1024 == 0 or out.nbytes > FAR_OUTPUT_BYTES):
-        return ROWS if out.dtype == np.float32 else STRIP
+    if out.nbytes > FAR_OUTPUT_BYTES:
+        return STRIP
+    if n > 4 * COLUMNS and out.strides[0] % 1024 == 0:  # the rows of a tall strip would crowd a few sets of L1
+        return ROWS if out.dtype == np.float32 or out.strides[0] % 4096 == 0 else STRIP
     return MOST_STRIP
 
 
@@ -150,6 +151,7 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
         strip=_strip(depth // group, n, a, out),
         prefetches_a=prefetches_a,
         prefetches_b=prefetches_b,
+        prefetches_out=out.nbytes > FAR_OUTPUT_BYTES and depth // group <= SHALLOW and 2 * k < n and not is_swapped,
         split_rows=split_rows,
         is_swapped=is_swapped,
         is_thin=is_thin,

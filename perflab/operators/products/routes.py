@@ -75,7 +75,7 @@ def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> f
         price += CONVERT * m * _vectors(words)
     is_far = columns.nbytes > NEAR_BYTES
     if is_packed:  # as f32, which doubles what f16 has to fetch
-        preparing = FETCH_FAR * (rows.dtype == np.float16)
+        preparing = (FAR_IN_PLACE if is_far else FETCH_FAR) * (rows.dtype == np.float16)
     elif lies_along_k(columns):
         preparing = (TURN_FLOATS if rows.dtype.kind == "f" else TURN_BYTES) * LANES * _vectors(words) / max(words, 1)
     elif is_f32 and not packing_pays(m, columns.strides[1]):
