@@ -23,7 +23,7 @@ STRIP = 2 * ROWS  # rows of A that stay near while they meet every panel
 MOST_STRIP = 48  # whole vectors and whole tiles; for an A that has to be turned, and for shallow tiles
 SHALLOW = 64  # words; up to here a panel stays in L1, and a few tiles do not pay for their call
 L1_BYTES = 32 << 10  # an operand that takes half stays there wherever it lies, so packing gains nothing
-FAR_OUTPUT_BYTES = 12 << 20  # likely to go to memory
+FAR_BYTES = 12 << 20  # likely to be in memory, not in a cache
 LEAST_STREAM_BYTES = 8 << 10  # a CPU takes about so long to start prefetching
 
 # Thin products copy the rows of A, and keep a row of sums for each.
@@ -102,7 +102,7 @@ def _splits_rows(m: int, n: int, unit: int, parts: int) -> bool:
 def _strip(words: int, n: int, a: Operand, out: np.ndarray) -> int:
     if words > SHALLOW:
         return STRIP if a.depth_step == 1 else MOST_STRIP
-    if out.nbytes > FAR_OUTPUT_BYTES:
+    if out.nbytes > FAR_BYTES:
         return STRIP
     if n > 4 * COLUMNS and out.strides[0] % 1024 == 0:  # the rows of a tall strip would crowd a few sets of L1
         return ROWS if out.dtype == np.float32 or out.strides[0] % 4096 == 0 else STRIP
@@ -111,7 +111,7 @@ def _strip(words: int, n: int, a: Operand, out: np.ndarray) -> int:
 
 def _prefetches(m: int, n: int, row_bytes: int, has_short_rows: bool, b: Operand, is_packed: bool) -> tuple[bool, bool]:
     """For A and for B. A prefetch takes the place of a load, and tiles of few columns or rows have none to spare."""
-    a_is_far = m * row_bytes > (L1_BYTES // 2 if n > 2 * LANES else NEAR_BYTES // 2)
+    a_is_far = m * row_bytes > (L1_BYTES // 2 if n > 2 * LANES else NEAR_BYTES // 2 if n > LANES else FAR_BYTES)
     b_is_far = n * row_bytes > (2 * L1_BYTES if m > FEW_ROWS else NEAR_BYTES // 2 if b.depth_step == 1 else NEAR_BYTES)
     # What is read in one sweep, the CPU prefetches better by itself.
     return a_is_far and not has_short_rows, b_is_far and not (is_packed and m <= MOST_STRIP)
@@ -151,7 +151,7 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
         strip=_strip(depth // group, n, a, out),
         prefetches_a=prefetches_a,
         prefetches_b=prefetches_b,
-        prefetches_out=out.nbytes > FAR_OUTPUT_BYTES and depth // group <= SHALLOW and 2 * k < n and not is_swapped,
+        prefetches_out=out.nbytes > FAR_BYTES and depth // group <= SHALLOW and 2 * k < n and not is_swapped,
         split_rows=split_rows,
         is_swapped=is_swapped,
         is_thin=is_thin,
