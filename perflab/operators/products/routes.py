@@ -24,18 +24,19 @@ NEAR_WORDS = 8 << 10  # so many words of copied rows stay in L1
 
 # Prices, for one vector unless stated, fitted to the times of every route on thousands of random shapes.
 LEAST_STEP = 8  # one word of a tile, however small: a sum waits for its last result
-LOAD_B = 2.4  # for each word of a tile
-CONVERT = 4.6  # a row of A
-PACK = 6.3  # an operand that lies across k
-IN_PLACE, FAR_IN_PLACE = 0.7, 2.9  # or read it where it lies
-TURN_FLOATS, TURN_BYTES = 8.1, 13  # a B that lies along k
-TURN_OUTPUT = 10
-FETCH_FAR = 1.1
+LOAD_B, LOAD_TALL = 2.2, 4.7  # for each word of a tile; a tall one has more loads than multiply-adds
+CONVERT = 5.1  # a row of A
+PACK = 6.7  # an operand that lies across k
+IN_PLACE, FAR_IN_PLACE = 0.83, 2.6  # or read it where it lies
+TURN_FLOATS, TURN_BYTES = 9.3, 13  # a B that lies along k
+TURN_OUTPUT = 13
+FETCH_FAR = 1.3
 STREAM, STREAM_ROW = 1.6, 1.45  # B in a thin product, if it is stored by rows; and more for each row of A
-DOTS, FAR_DOTS = 3.5, 0.47  # or if it lies along k, for each four rows; and more for each row that is not in L1
-KEEP_SUMS = 4.9  # of a thin product, which are not in registers
-ADD_ACROSS = 5.7  # for each dot product
-GATHER = 0.9  # for each value
+DOTS, F32_DOTS = 3.6, 4.2  # or if it lies along k, for each four rows
+FAR_ROW, FAR_COLUMN = 0.42, 2.6  # more for each row that is not in L1, and for a B that is not in L2
+KEEP_SUMS = 7  # of a thin product, which are not in registers
+ADD_ACROSS = 5.8  # for each dot product
+GATHER = 1  # for each value
 
 
 class Route(NamedTuple):
@@ -67,7 +68,7 @@ def _words(lines: np.ndarray) -> int:
 def _price_of_tiles(rows: np.ndarray, columns: np.ndarray, is_packed: bool) -> float:
     m, vectors, words, is_f32 = len(rows), _vectors(len(columns)), _words(rows), rows.dtype == np.float32
     tiles = tiles_in(m, len(columns))
-    price = (max(m * vectors, LEAST_STEP * tiles) + LOAD_B * tiles) * words
+    price = (max(m * vectors, LEAST_STEP * tiles) + (LOAD_TALL if vectors == 1 else LOAD_B) * tiles) * words
     if not lies_along_k(rows):
         in_place = is_f32 and len(columns) <= COLUMNS
         price += (FAR_IN_PLACE * (rows.nbytes > NEAR_BYTES) if in_place else PACK) * _vectors(m) * words
@@ -96,7 +97,9 @@ def _price_of_thin(rows: np.ndarray, columns: np.ndarray) -> float:
     if not lies_along_k(columns):
         vectors = _groups(n, COLUMNS) * VECTORS
         return price + (STREAM + STREAM_ROW * lines) * vectors * words + GATHER * lines * k
-    multiplying = DOTS * _groups(lines, 4) + FAR_DOTS * lines * (lines * words > NEAR_WORDS)
+    multiplying = (F32_DOTS if rows.dtype == np.float32 else DOTS) * _groups(lines, 4)
+    multiplying += FAR_ROW * lines * (lines * words > NEAR_WORDS)
+    multiplying += FAR_COLUMN * (columns.nbytes > NEAR_BYTES and rows.dtype != np.float16)  # converting hides it
     return price + (multiplying * _vectors(words) + ADD_ACROSS * lines) * _groups(n, TOGETHER) * TOGETHER
 
 
