@@ -30,6 +30,7 @@ LEAST_STREAM_BYTES = 8 << 10  # a CPU takes about so long to start prefetching
 DEPTH = 4096 + LANES  # words of the rows of A that are copied at a time
 CHUNK = 4096  # columns at a time
 PITCH = CHUNK + LANES  # not a power of two, or the rows of sums would compete for the same sets of L1
+AHEAD = 24  # registers of each stream of B that are prefetched
 
 A_ROOM = MOST_STRIP * (MOST_DEPTH + LANES)
 B_ROOM = B_WORDS + MOST_COLUMNS

@@ -68,7 +68,7 @@ def _sum_columns(a: Any, b: Any, product: Product, width: int, sums: Any) -> Non
         for word in range(0, words_for(a, depth) if rows > m else 0, LANES):
             store(copies, m * DEPTH + word, splat(convert(FOUR_ONES, sums), LANES))
         if product.b.depth_step == 1:
-            dot_products(copies, rows, some_of_b, product.b, depth, width, sums)
+            dot_products(copies, rows, some_of_b, product.b, depth, width, product.prefetches_b and m > 1, sums)
         else:
             add_scaled_rows(copies, rows, some_of_b, product.b, depth, width, sums)
     if needs_sums(a):

@@ -3,10 +3,10 @@
 from typing import Any
 
 from perflab.operators.products.packing import Operand, values_in_word, words_along
-from perflab.operators.products.plan import DEPTH, PITCH
+from perflab.operators.products.plan import AHEAD, DEPTH, PITCH
 from perflab.operators.products.routes import TOGETHER
 from perflab.operators.products.tile import LANES, multiply_add
-from perflab.simd import convert, load, local, pointer, splat, store, sum_each
+from perflab.simd import convert, lanes, load, local, pointer, prefetch, splat, store, sum_each
 from perflab.simd.inlining import Constant, inline, separate
 
 DOTS_OF_TWO_ROWS = min(2 * TOGETHER, LANES)  # no more than a vector has lanes
@@ -22,12 +22,19 @@ def _add_products(totals: Any, a: Any, rows: int, columns: Any, how: Operand, wo
 
 
 @inline
-def _add_dots(a: Any, count: Constant, columns: Any, how: Operand, depth: int, sums: Any, apart: int) -> int:
+def _add_dots(
+    a: Any, count: Constant, columns: Any, how: Operand, depth: int, prefetches: bool, sums: Any, apart: int
+) -> int:
     """Add to `sums` so many dot products, of rows of A with `columns` of B. Returns the number of rows."""
     zero, group = splat(convert(0, sums), LANES), values_in_word(columns[0])
     totals, dots, rows, word = local(zero, count), local(sums[0], count), count // TOGETHER, 0
     for each in range(count):
         totals[each] = zero
+    while prefetches and (word + LANES) * group <= depth:
+        for each in range(TOGETHER):
+            prefetch(columns[each], word * group + AHEAD * lanes(columns[0]))
+        _add_products(totals, a, rows, columns, how, word, LANES * group)
+        word += LANES
     while (word + LANES) * group <= depth:
         _add_products(totals, a, rows, columns, how, word, LANES * group)
         word += LANES
@@ -41,7 +48,7 @@ def _add_dots(a: Any, count: Constant, columns: Any, how: Operand, depth: int, s
 
 
 @separate
-def dot_products(copies: Any, rows: int, b: Any, how: Operand, depth: int, width: int, sums: Any) -> None:
+def dot_products(copies: Any, rows: int, b: Any, how: Operand, depth: int, width: int, is_far: bool, sums: Any) -> None:
     columns, turns = local(b, TOGETHER), (width + TOGETHER - 1) // TOGETHER  # each is a long stream
     for j in range(turns):
         for each in range(TOGETHER):  # those past the last column repeat it
@@ -49,9 +56,10 @@ def dot_products(copies: Any, rows: int, b: Any, how: Operand, depth: int, width
         i = 0
         while i < rows:
             some_rows, their_sums = pointer(copies, i * DEPTH), pointer(sums, i * PITCH + j)
+            prefetches = is_far and i == 0  # the first rows fetch B for the rest
             if (rows - i) * TOGETHER >= LANES:
-                i += _add_dots(some_rows, LANES, columns, how, depth, their_sums, turns)
+                i += _add_dots(some_rows, LANES, columns, how, depth, prefetches, their_sums, turns)
             elif rows - i >= 2:
-                i += _add_dots(some_rows, DOTS_OF_TWO_ROWS, columns, how, depth, their_sums, turns)
+                i += _add_dots(some_rows, DOTS_OF_TWO_ROWS, columns, how, depth, prefetches, their_sums, turns)
             else:
-                i += _add_dots(some_rows, TOGETHER, columns, how, depth, their_sums, turns)
+                i += _add_dots(some_rows, TOGETHER, columns, how, depth, False, their_sums, turns)

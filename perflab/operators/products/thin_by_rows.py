@@ -3,7 +3,7 @@
 from typing import Any
 
 from perflab.operators.products.packing import Operand, as_values_of_a, values_in_word, words_across, words_for
-from perflab.operators.products.plan import DEPTH, PITCH
+from perflab.operators.products.plan import AHEAD, DEPTH, PITCH
 from perflab.operators.products.routes import THIN
 from perflab.operators.products.tile import COLUMNS, LANES, multiply_add
 from perflab.simd import advance, convert, lanes, load, local, pointer, prefetch, splat, store, unrolled
@@ -12,7 +12,6 @@ from perflab.simd.inlining import inline, separate
 SWATH = COLUMNS  # of every stream at a time, which fills the registers as a tile does
 STREAMS = 6  # of B, rounded up to whole words; CPUs prefetch only about ten
 SWATHS = STREAMS * SWATH
-AHEAD = 24  # registers of each stream
 MOST_FACTORS = (THIN + 1) * STREAMS
 
 
