@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import perflab
 from perflab.measure.correctness.checks import Checker, problem
@@ -65,6 +65,18 @@ def test_rows_of_bytes_are_read_where_they_lie_and_no_further(dtype, step):
 def test_planes_of_every_size(dtype):
     for positions, planes in itertools.product([2, 3, 4, 5, 8, 9, 16, 17, 64, 65, 513, 1100], [1, 5, 37]):
         assert_right(OPERATORS["global_average_pool"].case(dtype, "nchw", (2, 1, positions, planes)))
+
+
+@pytest.mark.parametrize("shape", [(1, 49, 1000), (2, 7, 4112), (1, 170, 4097), (1, 4000, 3)])
+def test_where_an_image_lies_changes_no_bit_of_its_means(shape):
+    x = np.random.default_rng(0).random(shape, np.float32)
+    expected, room = perflab.global_average_pool(x), np.empty(x.size + 16, np.float32)
+    assert_allclose(expected, x.mean(axis=1, dtype=float), rtol=1e-6)
+    for offset in range(16):
+        moved, wider = room[offset:][: x.size].reshape(shape), np.zeros((len(x), shape[2] + 16), np.float32)
+        moved[...] = x
+        perflab.global_average_pool(moved, out=wider[:, :-16])
+        assert_array_equal(wider, np.pad(expected, [(0, 0), (0, 16)]))
 
 
 @pytest.mark.parametrize(("dtype", "extreme"), [(np.uint8, 255), (np.int8, -128), (np.int8, 127)])

@@ -7,7 +7,20 @@ from numba import types
 
 from perflab.operators.formats import Encoding, is_quantised
 from perflab.operators.global_pooling.walk import LANES, MANY_ROWS, Walk, add_lanewise, write_means
-from perflab.simd import advance, bitcast, convert, lanes, load, load_first, pointer, splat, store, unrolled
+from perflab.simd import (
+    REGISTER_BYTES,
+    address,
+    advance,
+    bitcast,
+    convert,
+    lanes,
+    load,
+    load_first,
+    pointer,
+    splat,
+    store,
+    unrolled,
+)
 from perflab.simd.inlining import Constant, by_type, inline
 
 
@@ -62,7 +75,11 @@ def add_channels(turn: Turn, c: int, width: int, strip: Constant, walk: Walk, ho
 
 @inline
 def add_rows(turn: Turn, width: int, walk: Walk, how: Encoding, sums: Any, means: Any) -> None:
-    c = 0
+    # A load that straddles two cache lines costs two, so first reach the start of one.
+    c = -address(turn.start, 0) % REGISTER_BYTES * lanes(turn.start) // REGISTER_BYTES if walk.aligns else 0
+    if c:
+        masked = Turn(turn.start, turn.rows, turn.step, 0, turn.is_first, turn.writes_means)
+        add_channels(masked, 0, min(c, width), lanes(sums), walk, how, sums, means)
     while width - c > lanes(turn.start, 2) - lanes(sums):
         add_channels(turn, c, width, lanes(turn.start, 2), walk, how, sums, means)
         c += lanes(turn.start, 2)

@@ -1,5 +1,6 @@
 """How the tuned kernel goes through an image, and what its two layouts share."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Walk(NamedTuple):
     channel_step: int = 1
     fold: int = 1  # so many narrow pixels are taken as one row, which fills the vectors
     turns: int = 1  # each adds some rows in registers
+    aligns: bool = False  # the rows of a turn lie whole registers apart
     has_long_planes: bool = False  # they are added one at a time, or else several at once
     piece: int = 0  # vectors of a plane that are added in one chain
     one: np.float32 = np.float32(1)  # which the compiler must not know
@@ -51,8 +53,12 @@ def _by_pixels(x: np.ndarray, out: np.ndarray, positions: int, pixel_step: int, 
     fold = max(1, min(FOLDED_WIDTH // channels, positions // 16)) if pixel_step == channels else 1
     share_sets = pixel_step * fold * x.itemsize % 512 == 0  # such rows compete for a few sets of L1
     turns = -(-(positions // fold) // (FEW_ROWS if share_sets or x.nbytes > NEAR_BYTES else MANY_ROWS))
+    # Rows that lie whole registers apart can all be loaded aligned, which is worth a few more turns.
+    period = LANES // math.gcd(LANES, pixel_step * fold)
+    aligns = x.itemsize == 4 and channels * fold >= 8 * LANES and -turns % period <= turns // 4
+    turns += -turns % period * aligns
     run = FLOAT_CHAIN if x.dtype.kind == "f" else ROWS_IN_16_BITS // -(-(positions // fold) // turns)
-    return Walk(images, channels, positions, offset, run, pixel_step=pixel_step, fold=fold, turns=turns)
+    return Walk(images, channels, positions, offset, run, pixel_step=pixel_step, fold=fold, turns=turns, aligns=aligns)
 
 
 def plan(x: np.ndarray, out: np.ndarray, layout: str, offset: float) -> Walk:
