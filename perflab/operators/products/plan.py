@@ -80,11 +80,11 @@ def _evenly(total: int, most: int, unit: int) -> int:
 
 
 def _block_of_b(m: int, n: int, words: int, a: Operand, b: Operand, is_f32: bool, is_packed: bool) -> tuple[int, int]:
-    """Its most words and columns. Deep blocks keep no partial sums, and wide ones read A less often."""
+    """Its most words and columns. Deep blocks keep no partial sums, and wide ones read or turn A less often."""
     streams_b = is_f32 and m <= FEW_ROWS  # where it lies, if it is stored by rows
     if m <= SOME_ROWS and not is_packed and n * words > (B_WORDS if streams_b else SMALL_B_WORDS):
         if b.depth_step == 1:
-            return MOST_DEPTH, COLUMNS
+            return MOST_DEPTH, COLUMNS if a.depth_step == 1 else SMALL_B_WORDS // min(words, MOST_DEPTH)
         depth = max(32 if streams_b else 128, SMALL_B_WORDS // n)  # long pieces of rows come from memory soonest
         return depth, SMALL_B_WORDS // depth
     if a.depth_step != 1 and n > COLUMNS:  # A is turned again for each block
@@ -118,7 +118,9 @@ def _prefetches(m: int, n: int, row_bytes: int, has_short_rows: bool, b: Operand
     return a_is_far and not has_short_rows, b_is_far and not (is_packed and m <= MOST_STRIP)
 
 
-def _reads_a_in_place(m: int, n: int, k: int, a: Operand, b: Operand, dtype: np.dtype) -> bool:
+def _reads_a_in_place(m: int, n: int, k: int, a: Operand, b: Operand, dtype: np.dtype, is_thin: bool) -> bool:
+    if is_thin:  # an aligned copy pays once many columns read it
+        return dtype == np.float32 and a.depth_step == 1 and n <= COLUMNS
     if dtype == np.float32:
         return a.depth_step == 1 or n <= COLUMNS or 4 * m * k <= L1_BYTES // 2
     lies_in_words = dtype.itemsize == 1 and GROUP == 4 and a.depth_step == 1 and a.line_step >= GROUP
@@ -157,7 +159,7 @@ def plan(factors: Factors, out: np.ndarray, parts: int, packs_weights: bool) -> 
         is_swapped=is_swapped,
         is_thin=is_thin,
         is_packed=is_packed,
-        a_in_place=_reads_a_in_place(m, n, k, a, b, out.dtype),
+        a_in_place=_reads_a_in_place(m, n, k, a, b, out.dtype, is_thin),
         b_in_place=is_f32 and b.depth_step != 1 and not is_packed and (reads_b_seldom or n * k * size <= L1_BYTES // 2),
         out_in_place=is_f32 and factors.result == Blend(np.float32(1), np.float32(0)) and k <= depth and not is_swapped,
     )

@@ -20,7 +20,7 @@ from perflab.operators.products.routes import THIN_FOR_DOTS, TURNED_FROM
 from perflab.operators.products.thin_by_columns import dot_products
 from perflab.operators.products.thin_by_rows import SWATH, add_scaled_rows
 from perflab.operators.products.tile import LANES, Rows
-from perflab.simd import bitcast, convert, load, local, pointer, share, splat, store, store_first
+from perflab.simd import bitcast, convert, load, local, pointer, share, splat, store
 from perflab.simd.inlining import inline
 
 MOST_ROWS = THIN_FOR_DOTS + 1
@@ -33,8 +33,6 @@ def _copy_rows(a: Any, product: Product, depth: int, copies: Any) -> None:
     if how.depth_step != 1 and values_in_word(a) == 1 and product.m >= TURNED_FROM:
         # With A's columns as the lines, the panel's rows are A's rows.
         pack_panel(a, Operand(how.depth_step, 1, how.shift, how.zero), depth, product.m, copies, DEPTH)
-        for i in range(product.m):  # in place of the repeats that end each row
-            store_first(copies, i * DEPTH + depth, -depth % LANES, splat(convert(0, copies), LANES))
         return
     gathered = bitcast(pointer(copies, MOST_ROWS * DEPTH), a)
     for i in range(product.m):
@@ -64,13 +62,18 @@ def _sum_columns(a: Any, b: Any, product: Product, width: int, sums: Any) -> Non
             store(sums, i * PITCH + j, splat(convert(0, sums), SWATH))
     for front in range(0, product.k, most):
         depth, some_of_b = min(most, product.k - front), pointer(b, front * product.b.depth_step)
-        _copy_rows(pointer(a, front * product.a.depth_step), product, depth, copies)
-        for word in range(0, words_for(a, depth) if rows > m else 0, LANES):
+        some_of_a, words = pointer(a, front * product.a.depth_step), words_for(a, depth)
+        if product.a_in_place:
+            rows_of_a = Rows(as_words(some_of_a, a), product.a.line_step, words)
+        else:
+            rows_of_a = Rows(copies, DEPTH, words)
+            _copy_rows(some_of_a, product, depth, copies)
+        for word in range(0, words if rows > m else 0, LANES):
             store(copies, m * DEPTH + word, splat(convert(FOUR_ONES, sums), LANES))
         if product.b.depth_step == 1:
-            dot_products(copies, rows, some_of_b, product.b, depth, width, product.prefetches_b and m > 1, sums)
+            dot_products(rows_of_a, rows, some_of_b, product.b, depth, width, product.prefetches_b and m > 1, sums)
         else:
-            add_scaled_rows(copies, rows, some_of_b, product.b, depth, width, sums)
+            add_scaled_rows(rows_of_a, rows, some_of_b, product.b, depth, width, sums)
     if needs_sums(a):
         _correct_for_zeros(as_values_of_a(copies, a), product, width, sums)
 

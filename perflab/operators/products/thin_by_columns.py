@@ -2,28 +2,28 @@
 
 from typing import Any
 
-from perflab.operators.products.packing import Operand, values_in_word, words_along
-from perflab.operators.products.plan import AHEAD, DEPTH, PITCH
+from perflab.operators.products.packing import Operand, values_in_word, words_along, words_for
+from perflab.operators.products.plan import AHEAD, PITCH
 from perflab.operators.products.routes import TOGETHER
-from perflab.operators.products.tile import LANES, multiply_add
-from perflab.simd import convert, lanes, load, local, pointer, prefetch, splat, store, sum_each
+from perflab.operators.products.tile import LANES, Rows, multiply_add
+from perflab.simd import convert, lanes, load_first, local, pointer, prefetch, splat, store, sum_each
 from perflab.simd.inlining import Constant, inline, separate
 
 DOTS_OF_TWO_ROWS = min(2 * TOGETHER, LANES)  # no more than a vector has lanes
 
 
 @inline
-def _add_products(totals: Any, a: Any, rows: int, columns: Any, how: Operand, word: int, depth: int) -> None:
+def _add_products(totals: Any, a: Rows, rows: int, columns: Any, how: Operand, word: int, depth: int) -> None:
     for each in range(TOGETHER):
         from_b = words_along(pointer(columns[each], word * values_in_word(columns[0])), how, depth)
         for row in range(rows):
-            place = row * TOGETHER + each
-            totals[place] = multiply_add(totals[place], load(a, row * DEPTH + word, LANES), from_b)
+            from_a = load_first(a.start, row * a.step + word, words_for(columns[0], depth), LANES)
+            totals[row * TOGETHER + each] = multiply_add(totals[row * TOGETHER + each], from_a, from_b)
 
 
 @inline
 def _add_dots(
-    a: Any, count: Constant, columns: Any, how: Operand, depth: int, prefetches: bool, sums: Any, apart: int
+    a: Rows, count: Constant, columns: Any, how: Operand, depth: int, prefetches: bool, sums: Any, apart: int
 ) -> int:
     """Add to `sums` so many dot products, of rows of A with `columns` of B. Returns the number of rows."""
     zero, group = splat(convert(0, sums), LANES), values_in_word(columns[0])
@@ -48,14 +48,14 @@ def _add_dots(
 
 
 @separate
-def dot_products(copies: Any, rows: int, b: Any, how: Operand, depth: int, width: int, is_far: bool, sums: Any) -> None:
+def dot_products(a: Rows, rows: int, b: Any, how: Operand, depth: int, width: int, is_far: bool, sums: Any) -> None:
     columns, turns = local(b, TOGETHER), (width + TOGETHER - 1) // TOGETHER  # each is a long stream
     for j in range(turns):
         for each in range(TOGETHER):  # those past the last column repeat it
             columns[each] = pointer(b, min(j + each * turns, width - 1) * how.line_step)
         i = 0
         while i < rows:
-            some_rows, their_sums = pointer(copies, i * DEPTH), pointer(sums, i * PITCH + j)
+            some_rows, their_sums = Rows(pointer(a.start, i * a.step), a.step, a.width), pointer(sums, i * PITCH + j)
             prefetches = is_far and i == 0  # the first rows fetch B for the rest
             if (rows - i) * TOGETHER >= LANES:
                 i += _add_dots(some_rows, LANES, columns, how, depth, prefetches, their_sums, turns)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from perflab.operators.products.packing import Operand, as_values_of_a, values_in_word, words_across, words_for
-from perflab.operators.products.plan import AHEAD, DEPTH, PITCH
+from perflab.operators.products.plan import AHEAD, PITCH
 from perflab.operators.products.routes import THIN
-from perflab.operators.products.tile import COLUMNS, LANES, multiply_add
+from perflab.operators.products.tile import COLUMNS, LANES, Rows, multiply_add
 from perflab.simd import advance, convert, lanes, load, local, pointer, prefetch, splat, store, unrolled
 from perflab.simd.inlining import inline, separate
 
@@ -45,16 +45,16 @@ def _add_scaled_swath(factors: Any, rows: int, b: Any, how: Operand, depth: int,
 
 
 @separate
-def add_scaled_rows(copies: Any, rows: int, b: Any, how: Operand, k: int, width: int, sums: Any) -> None:
+def add_scaled_rows(a: Rows, rows: int, b: Any, how: Operand, k: int, width: int, sums: Any) -> None:
     """A turn adds rows that lie far apart, and the next takes the row after each. So B is a few long streams."""
-    factors, streams, values = local(sums[0], MOST_FACTORS), _streams(b), as_values_of_a(copies, b)
+    factors, streams, values = local(sums[0], MOST_FACTORS), _streams(b), as_values_of_a(a.start, b)
     turns = (k + streams - 1) // streams
     far_apart, (least, longer) = Operand(1, turns * how.depth_step, how.shift, how.zero), divmod(k, turns)
     for turn in range(turns):
         depth, start = least + (turn < longer), pointer(b, turn * how.depth_step)
         for i in range(rows):
             for p in range(streams):
-                value = values[i * DEPTH * values_in_word(b) + turn + p * turns] if p < depth else convert(0, values)
+                value = values[i * a.step * values_in_word(b) + turn + p * turns] if p < depth else convert(0, values)
                 as_values_of_a(factors, b)[i * streams + p] = value
         whole = width - width % SWATH if depth == streams else 0
         for j in range(0, whole, SWATH):
