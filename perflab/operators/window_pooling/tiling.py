@@ -76,7 +76,9 @@ def _by_pixel(images: int, channels: int, down: Axis, across: Axis, kept: np.dty
     # Count the loads for a row of outputs either way. With a stride, only the line fills the last vector of a pixel.
     span = min(across.size, (across.outputs - 1) * across.stride + across.reach)
     filled = channels / (channels + -channels % lanes(kept)) if across.stride > 1 else 1
-    if span * filled * (down.taps + STORE) + across.outputs * across.taps >= across.outputs * down.taps * across.taps:
+    is_one_chain = across.outputs < TOGETHER and channels < TOGETHER * lanes(kept)  # each tap waits for the last
+    directly = across.outputs * down.taps * across.taps * (1.5 if is_one_chain else 1)
+    if span * filled * (down.taps + STORE) + across.outputs * across.taps >= directly:
         return Tiling(images, channels, across.outputs, 0, by_pixel=True, ahead=ahead)
     room = LINES_BYTES if size <= NEAR_BYTES else 8 * LINES_BYTES  # from further away, long pieces of rows matter more
     columns, pixels = _tile(across, room // (channels * kept.itemsize))
