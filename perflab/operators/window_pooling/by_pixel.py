@@ -137,9 +137,9 @@ def combine_pixels(reduction: Any, run: Run, pixels: int, step: int) -> None:
 
 
 @inline
-def is_fetch_bound(taps: Taps) -> bool:
-    """Then a zigzag between pixels would slow memory more than it helps the CPU."""
-    return taps.fresh_rows > 0 and taps.rows * taps.columns <= 4
+def is_fetch_bound(taps: Taps, step: int) -> bool:
+    """Small or scattered windows in memory. Taking several at once would zigzag, and prefetch the gaps between them."""
+    return taps.fresh_rows > 0 and (taps.rows * taps.columns <= 4 or step > 2 * taps.columns * taps.column_step)
 
 
 @separate
@@ -147,7 +147,7 @@ def combine_windows(reduction: Any, run: Run, pixels: int, step: int) -> None:
     """The outputs for some pixels, whose windows are alike and lie `step` apart. `run` is the first's."""
     if step == run.length:
         run, pixels = Run(run.source, run.taps, run.weight, run.target, pixels * run.length), 1
-    elif pixels >= TOGETHER and run.length < lanes(reduction.nothing, TOGETHER) and not is_fetch_bound(run.taps):
+    elif pixels >= TOGETHER and run.length < lanes(reduction.nothing, TOGETHER) and not is_fetch_bound(run.taps, step):
         combine_pixels(reduction, run, pixels, step)
         return
     for pixel in range(pixels):
