@@ -182,7 +182,7 @@ def report(workloads: tuple[str, ...], out: Path, baselines: tuple[Path, ...], q
 def compare(before: Path, after: Path, fail_slower: str | None) -> None:
     """Compare two results files, case by case."""
     from perflab import results
-    from perflab.views.terminal import comparison_text, gate_text
+    from perflab.views.comparisons import comparison_text, gate_text
 
     comparison = results.compare(before, after)
     gate = None if fail_slower is None else comparison.gate(fail_slower)

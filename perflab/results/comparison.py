@@ -181,4 +181,4 @@ class Comparison:
         return f"<Comparison: {self.verdict}>"
 
     def _ipython_display_(self) -> None:
-        import_module("perflab.views.display").show_comparison(self)
+        import_module("perflab.views.comparisons").show_comparison(self)

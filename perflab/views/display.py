@@ -12,7 +12,7 @@ import vl_convert
 from IPython.display import display
 
 from perflab.measure.row import FAILED, Row
-from perflab.results import Comparison, Results, words
+from perflab.results import Results, words
 from perflab.results.table import CASE_COLUMNS, grouped
 from perflab.views.palette import looks
 
@@ -177,9 +177,3 @@ def show_results(results: Results) -> None:
     if results.rows:
         table = folded(f"Table: {words.counted(len(results), 'row')}", results_table(results), len(results) <= 16)
         show_html(page(table), f"<{len(results):,} rows; see .table>")
-
-
-def show_comparison(comparison: Comparison) -> None:
-    show_html(STYLE + page(verdict_html(comparison.verdict)), comparison.verdict)
-    show_chart(comparison.chart())
-    show_html(page(folded("Table", table_html(comparison.table))), "<see .table>")

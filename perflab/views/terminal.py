@@ -1,4 +1,4 @@
-"""Results, comparisons and the catalogue as plain text."""
+"""Results and the catalogue as plain text."""
 
 import re
 import textwrap
@@ -8,8 +8,7 @@ from math import isfinite
 from operator import attrgetter
 
 from perflab.measure.row import FAILED, Row
-from perflab.results import Comparison, Results, words
-from perflab.results.comparison import Gate
+from perflab.results import Results, words
 from perflab.results.ratios import Speedup, speedups
 from perflab.results.table import grouped, is_timed, pass_of, record
 
@@ -143,33 +142,6 @@ def results_text(results: Results) -> str:
         textwrap.fill(results.verdict, WIDTH),
         f"{outcome} ({statuses or 'no rows'})",
     )
-
-
-def comparison_text(comparison: Comparison) -> str:
-    lines = [
-        {
-            "case": row["case"],
-            "kernel": row["kernel"],
-            "before": words.duration(row["seconds_before"]),
-            "after": words.duration(row["seconds_after"]),
-            "ratio": f"{row['ratio']:.3f}",
-            "95% interval": f"{row['ratio_low']:.3f} to {row['ratio_high']:.3f}" if isfinite(row["ratio_low"]) else "",
-            "verdict": row["verdict"],
-        }
-        for row in comparison.table.to_dict("records")
-    ]
-    return paragraphs(
-        columns(lines),
-        listing("Timed before only:", comparison.only_before),
-        listing("Timed after only:", comparison.only_after),
-        listing("Failing:", comparison.failing),
-        textwrap.fill(comparison.verdict, WIDTH),
-    )
-
-
-def gate_text(gate: Gate, threshold: str) -> str:
-    passed = f"PASS: no case is surely more than {threshold} slower."
-    return "\n" + paragraphs(listing(f"FAIL: the gate at {threshold} tripped.", gate.reasons) or passed)
 
 
 def catalogue() -> str:
