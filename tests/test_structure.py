@@ -15,6 +15,7 @@ LAYERS = [
     "model",
     "storage",
     "simd",
+    "autotune",
     "peers",
     "operators",
     "cases",
