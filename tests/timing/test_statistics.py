@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from perflab.measure.timing import rounds
+from perflab.measure.timing.preemption import Reading
 from perflab.measure.timing.statistics import interval, paired_ratio
 
 
@@ -56,6 +57,20 @@ def test_order_is_balanced(count):
     assert set(places.values()) == {2}
 
 
+class FakeWatch:
+    """`timed(calls)` invents a time, or a whole reading."""
+
+    def __init__(self, timed):
+        self.timed = timed
+
+    def __call__(self, calls):
+        return self.read(calls, None).seconds
+
+    def read(self, calls, monitor):
+        found = self.timed(calls)
+        return found if isinstance(found, Reading) else Reading(found)
+
+
 class FakeMachine:
     def __init__(self, noise=0.0, seed=0):
         self.now, self.noise, self.rng, self.reallocations = 0.0, noise, np.random.default_rng(seed), 0
@@ -67,7 +82,7 @@ class FakeMachine:
             self.now += taken
             return taken
 
-        return timed
+        return FakeWatch(timed)
 
     def race(self, *durations, budget=0.03):
         entrants = [rounds.Entrant([[self.watch(seconds)]], [1]) for seconds in durations]
@@ -108,7 +123,20 @@ def test_equal_kernels_get_no_winner_and_five_percent_is_found():
 
 def test_cold_samples_are_single_calls_after_the_caches_are_emptied():
     log = []
-    entrant = rounds.Entrant([[lambda calls: log.append(calls) or 1e-6]], [1], False, lambda: log.append("chill"))
+    watch = FakeWatch(lambda calls: log.append(calls) or 1e-6)
+    entrant = rounds.Entrant([[watch]], [1], False, lambda: log.append("chill"))
     entrant.sample()
     entrant.sample()
     assert log == ["chill", 1] * 3
+
+
+def test_a_short_burst_that_lost_the_core_is_retaken_and_a_long_one_corrected():
+    def second_sample(seconds, *readings):
+        script = iter([seconds] * 3 + list(readings))  # two bursts for the first sample, then a warm-up
+        entrant = rounds.Entrant([[FakeWatch(lambda calls: next(script))]], [1])
+        entrant.sample()
+        return entrant.sample(), entrant.estimates
+
+    assert second_sample(2e-4, Reading(3e-4, True), Reading(3e-4, True, True), 2e-4) == ([2e-4], 0)
+    assert second_sample(8e-3, Reading(8.1e-3, True)) == ([8.1e-3], 0)
+    assert second_sample(2e-4, *[Reading(3e-4, True, True)] * (1 + rounds.MAX_RETAKES)) == ([3e-4], 1)

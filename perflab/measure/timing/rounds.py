@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import count, pairwise
+from itertools import chain, count, pairwise
 from math import ceil
 from statistics import fmean, median
+from typing import Protocol
 
+from perflab.measure.timing.preemption import Monitor, Reading
 from perflab.measure.timing.statistics import TIE, interval, paired_ratio
 
 BURST_SECONDS = 40e-6  # long beside the clock's cost, short beside the gaps between interrupts
@@ -16,8 +18,18 @@ FEWEST_BLOCKS, BLOCKS_IN_BUDGET, MOST_BLOCKS = 5, 12, 24
 FEWEST_ROUNDS_IN_BLOCK = 4
 FEWEST_ROUNDS = 3  # for the slowest kernels
 SLOW_BUDGETS = 16  # a kernel may spend so many budgets on reaching the fewest blocks
+MAX_RETAKES = 6
+MAX_RETAKEN_SECONDS = 2e-3  # a longer burst seldom fits in a busy scheduler's timeslice, and is corrected instead
+MAX_RETAKEN_ESTIMATE = 20e-3  # threads that spin for each other can make a short burst seem several timeslices long
+NOT_YET = Reading(0.0)
 
-Watch = Callable[[int], float]  # calls -> seconds
+
+class Watch(Protocol):
+    def __call__(self, calls: int) -> float:
+        """The wall-clock seconds that so many calls take."""
+
+    def read(self, calls: int, monitor: Monitor) -> Reading:
+        """The same, less what other programs took."""
 
 
 @dataclass
@@ -31,42 +43,65 @@ class Entrant:
     calls: list[int]  # in one burst of each layer
     repeatable: bool = True  # whether a burst may be lengthened by repeating the call
     chill: Callable[[], None] | None = None  # pushes the buffers out of the caches
+    monitor: Monitor = field(default_factory=Monitor)
+    burst_seconds: float = BURST_SECONDS
     samples: list[list[float]] = field(default_factory=list)  # by round, then layer: seconds for one call
     allocations: list[int] = field(default_factory=list)
-    turn_seconds: float = 0.0
+    latest: Reading = NOT_YET  # the last burst, all layers together
+    estimates: int = 0  # samples
     spent: float = 0.0
     failed: bool = False
 
     def sample(self) -> list[float]:
         """One turn: a warm-up where that matters, then the time of one call of each layer."""
-        is_first = not self.turn_seconds
-        if not is_first and self.turn_seconds <= WARM_UP_BELOW_SECONDS and not self.chill:
+        is_first = not self.latest.seconds
+        if not is_first and self.latest.seconds <= WARM_UP_BELOW_SECONDS and not self.chill:
             for copies, calls in zip(self.watches, self.calls, strict=True):
                 copies[0](ceil(calls / 4))
         seconds = self._burst()
-        if is_first and self.turn_seconds <= WARM_UP_BELOW_SECONDS:
+        if is_first and self.latest.seconds <= WARM_UP_BELOW_SECONDS:
             seconds = self._burst()
-        while self.repeatable and self.turn_seconds < BURST_SECONDS / 2:
-            self.calls = [ceil(self.calls[0] * BURST_SECONDS / self.turn_seconds)]
+        while self.repeatable and self.latest.seconds < self.burst_seconds / 2:
+            self.calls = [ceil(self.calls[0] * self.burst_seconds / self.latest.seconds)]
             seconds = self._burst()
-        if self.repeatable and self.turn_seconds < 4 * BURST_SECONDS:
-            return sorted([seconds, self._burst(), self._burst()])[1]  # an interrupt rarely hits two of three
+        if self.repeatable and self.latest.seconds < 4 * BURST_SECONDS:
+            seconds = sorted([seconds, self._burst(), self._burst()])[1]  # an interrupt rarely hits two of three
+        self.estimates += self.latest.estimated
         return seconds
 
     def _burst(self) -> list[float]:
+        """A burst that lost the core is retaken while there is hope of a clean one; else the least hurt is kept."""
+        attempts = [self._attempt()]
+        while len(attempts) <= MAX_RETAKES and _is_worth_retaking(attempts[-1][0]):
+            attempts.append(self._attempt())
+        self.latest, seconds = min(attempts, key=lambda each: (each[0].preempted, each[0].estimated, each[0].seconds))
+        return [total / calls for total, calls in zip(seconds, self.calls, strict=True)]
+
+    def _attempt(self) -> tuple[Reading, list[float]]:
+        """One burst of all layers together, and each layer's seconds."""
         if self.chill:
             self.chill()
-        seconds = [
-            sum(watch(calls) for watch in copies) / len(copies)
+        layers = [
+            [watch.read(calls, self.monitor) for watch in copies]
             for copies, calls in zip(self.watches, self.calls, strict=True)
         ]
-        self.turn_seconds = sum(seconds)
-        return [total / calls for total, calls in zip(seconds, self.calls, strict=True)]
+        seconds = [fmean(reading.seconds for reading in copies) for copies in layers]
+        _, preempted, estimated = zip(*chain(*layers), strict=True)
+        return Reading(sum(seconds), any(preempted), any(estimated)), seconds
+
+    @property
+    def is_estimated(self) -> bool:
+        """Whether enough samples lost an unknown time to move their median."""
+        return self.estimates > len(self.samples) / 3
 
     def totals(self) -> list[float]:
         """Each round's time for a call or, in a network, a pass."""
         weights = [1] if self.repeatable else self.calls
         return [sum(each * weight for each, weight in zip(row, weights, strict=True)) for row in self.samples]
+
+
+def _is_worth_retaking(burst: Reading) -> bool:
+    return burst.preempted and burst.seconds < (MAX_RETAKEN_ESTIMATE if burst.estimated else MAX_RETAKEN_SECONDS)
 
 
 def has_enough(entrants: Sequence[Entrant], budgets: float) -> bool:
