@@ -1,4 +1,4 @@
-"""Idioms made of whole-array calls that NumPy and PyTorch spell alike. Every buffer is allocated beforehand."""
+"""Variants made of whole-array calls that NumPy and PyTorch spell alike. Every buffer is allocated beforehand."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from perflab.model import Arrays, Call, Case
-from perflab.peers.idioms import Idiom, need
 from perflab.peers.settings import extremes, geometry, is_packed, is_quantised, quants, scalings, spatial_axes
+from perflab.peers.variants import Variant, need
 
 
 class Steps:
@@ -59,13 +59,13 @@ def f32_like(array: np.ndarray) -> np.ndarray:
     return array if array.dtype == np.float32 else np.zeros_like(array, np.float32)
 
 
-def recorded(new_steps: Callable[[], Steps], recipe: Callable[[Steps, Case, Arrays, np.ndarray], None]) -> Idiom:
+def recorded(new_steps: Callable[[], Steps], recipe: Callable[[Steps, Case, Arrays, np.ndarray], None]) -> Variant:
     @wraps(recipe)
-    def idiom(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    def variant(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
         recipe(steps := new_steps(), case, inputs, out)
         return steps.call()
 
-    return idiom
+    return variant
 
 
 def clip_below(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from perflab.model import Call, Skip
-from perflab.peers.idioms import Lazy, need, need_dense
 from perflab.peers.settings import Quant
+from perflab.peers.variants import Lazy, need, need_dense
 
 flatbuffers = Lazy("flatbuffers")
 schema, runtime = Lazy("ai_edge_litert.schema_py_generated"), Lazy("ai_edge_litert.interpreter")

@@ -8,14 +8,14 @@ from functools import wraps
 import numpy as np
 
 from perflab.model import Arrays, Call, Case, Kernel, Operator, StandIn
-from perflab.peers.idioms import Idiom, need
+from perflab.peers.variants import Variant, need
 
 
-def average_for_sum(idiom: Idiom, average_pool: Operator) -> Idiom:
-    @wraps(idiom)
+def average_for_sum(variant: Variant, average_pool: Operator) -> Variant:
+    @wraps(variant)
     def averaging(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
         average = replace(case, operator=average_pool)
-        return replace(idiom(average, inputs, out), stand_in=StandIn("average pooling", average, inputs))
+        return replace(variant(average, inputs, out), stand_in=StandIn("average pooling", average, inputs))
 
     return averaging
 

@@ -1,4 +1,4 @@
-"""LiteRT's idioms. It hands what it can to XNNPACK."""
+"""LiteRT's variants. It hands what it can to XNNPACK."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from perflab.model import Arrays, Call, Case
-from perflab.peers.idioms import Library, need, need_dense
 from perflab.peers.litert_model import ABSENT, Model, schema
 from perflab.peers.settings import (
     Quant,
@@ -21,6 +20,7 @@ from perflab.peers.settings import (
     spatial_axes,
     stored,
 )
+from perflab.peers.variants import Library, need, need_dense
 
 LITERT = Library("litert", "ai_edge_litert", owns_buffers=True)
 

@@ -1,4 +1,4 @@
-"""NumPy's idioms."""
+"""NumPy's variants."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from threadpoolctl import ThreadpoolController
 from perflab.model import Arrays, Case
 from perflab.peers import array_steps
 from perflab.peers.array_steps import Steps
-from perflab.peers.idioms import Library, need
 from perflab.peers.settings import spatial_axes
+from perflab.peers.variants import Library, need
 
 MINUS_INFINITY_BITS = -1024  # f16 as int16: every other negative number is below this, and every NaN above
 

@@ -1,4 +1,4 @@
-"""ONNX Runtime's idioms: a model of a node or three, bound to our buffers."""
+"""ONNX Runtime's variants: a model of a node or three, bound to our buffers."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from perflab.model import Arrays, Call, Case, Skip, StandIn
-from perflab.peers.idioms import Lazy, Library, need, need_dense
 from perflab.peers.settings import (
     Quant,
     extremes,
@@ -21,6 +20,7 @@ from perflab.peers.settings import (
     spatial_axes,
     stored,
 )
+from perflab.peers.variants import Lazy, Library, need, need_dense
 
 onnx, onnxruntime = Lazy("onnx"), Lazy("onnxruntime")
 ONNXRUNTIME = Library("onnxruntime", "onnxruntime")

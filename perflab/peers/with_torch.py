@@ -1,4 +1,4 @@
-"""PyTorch's idioms. Tensors share our buffers, except quantised ones, which own theirs."""
+"""PyTorch's variants. Tensors share our buffers, except quantised ones, which own theirs."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import numpy as np
 from perflab.model import Arrays, Call, Case, StandIn
 from perflab.peers import array_steps
 from perflab.peers.array_steps import Steps
-from perflab.peers.idioms import Lazy, Library, need, need_dense
 from perflab.peers.settings import Quant, flipped, geometry, is_packed, is_quantised, quants, scalings, spatial_axes
+from perflab.peers.variants import Lazy, Library, need, need_dense
 from perflab.peers.with_numpy import MINUS_INFINITY_BITS
 
 torch = Lazy("torch")

@@ -1,4 +1,4 @@
-"""A peer is a library with several ways, or idioms, to compute an operator. It runs the fastest one for each case."""
+"""A peer is a library with several ways, or variants, to compute an operator. It runs the fastest one for each case."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from perflab.model import DTYPES, QUANTISED, Arrays, Call, Case, Kernel, Skip
 
-Idiom = Callable[[Case, Arrays, np.ndarray], Call]
+Variant = Callable[[Case, Arrays, np.ndarray], Call]
 TRIALS = 8
 TRIAL_SECONDS = 0.005  # three trials that take this long are enough
 SLOW_SECONDS = 0.05  # and so are two that take this long
@@ -43,29 +43,29 @@ class Lazy:
 class Library:
     name: str
     module: str
-    use_threads: Callable[[int], Any] = lambda threads: None  # where the count is global rather than the idiom's
+    use_threads: Callable[[int], Any] = lambda threads: None  # where the count is global rather than the variant's
     widens_bytes: bool = False  # it computes on 8-bit values as floats
     owns_buffers: bool = False
 
     def scratch(self, case: Case) -> int:
-        """About the most that an idiom holds: a copy of every array, as f32 where it cannot compute in the dtype."""
+        """About the most that a variant holds: a copy of every array, as f32 where it cannot compute in the dtype."""
         size, itemsize = case.cost.working_set_bytes, DTYPES[case.dtype].itemsize
         if case.operator.name == "relu":
             return size if self.owns_buffers else 0
         return size * 4 // itemsize if case.dtype == "f16" or self.widens_bytes else size
 
-    def kernel(self, *idioms: Idiom) -> Kernel:
+    def kernel(self, *variants: Variant) -> Kernel:
         return Kernel(
-            self.name, Peer(self, idioms), peer=True, requires=self.module, sources=idioms, scratch=self.scratch
+            self.name, Peer(self, variants), peer=True, requires=self.module, sources=variants, scratch=self.scratch
         )
 
 
 class Peer:
-    """A kernel's `prepare` that races its idioms the first time that it meets a case."""
+    """A kernel's `prepare` that races its variants the first time that it meets a case."""
 
-    def __init__(self, library: Library, idioms: Sequence[Idiom]) -> None:
-        self.library, self.idioms = library, idioms
-        self.winners: dict[tuple[str, int], Idiom] = {}
+    def __init__(self, library: Library, variants: Sequence[Variant]) -> None:
+        self.library, self.variants = library, variants
+        self.winners: dict[tuple[str, int], Variant] = {}
 
     def __call__(self, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
         need(all(array.size for array in (*inputs, out)), "an array is empty")
@@ -80,31 +80,31 @@ class Peer:
                 self.winners[key], call = self.race(case, inputs, out)
             return replace(call, empty=empty_call(self.winners[key], smallest(case)))
 
-    def race(self, case: Case, inputs: Arrays, out: np.ndarray) -> tuple[Idiom, Call]:
+    def race(self, case: Case, inputs: Arrays, out: np.ndarray) -> tuple[Variant, Call]:
         best, winner, reasons, failure = inf, None, [], None
         with preserved(out, case.operator.reads_output(case)):
-            for idiom in self.idioms:
+            for variant in self.variants:
                 try:
-                    call = self.usable(idiom, case, inputs, out)
+                    call = self.usable(variant, case, inputs, out)
                     if (seconds := best_time(call, best)) < best:
-                        best, winner = seconds, (idiom, call)
+                        best, winner = seconds, (variant, call)
                 except Skip as reason:
                     reasons.append(str(reason))
-                except (AttributeError, RuntimeError) as error:  # not every version and build has every idiom
+                except (AttributeError, RuntimeError) as error:  # not every version and build has every variant
                     failure = error
         if winner is None:
             raise failure or Skip(next(filter(None, reasons), f"has no {case.operator.name} in {case.dtype}"))
         return winner
 
     @staticmethod
-    def usable(idiom: Idiom, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
-        call = idiom(case, inputs, out)
-        need(not saturates(idiom, case), "its 8-bit products saturate on this CPU")
+    def usable(variant: Variant, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+        call = variant(case, inputs, out)
+        need(not saturates(variant, case), "its 8-bit products saturate on this CPU")
         return call
 
 
 def need(condition: Any, reason: str = "") -> None:
-    """Leave the case to another idiom. Give no reason where this one is simply for another dtype or layout."""
+    """Leave the case to another variant. Give no reason where this one is simply for another dtype or layout."""
     if not condition:
         raise Skip(reason)
 
@@ -152,19 +152,19 @@ def problem(case: Case) -> tuple[Arrays, np.ndarray]:
 
 
 @lru_cache(KEPT_EMPTY_CALLS)
-def empty_call(idiom: Idiom, case: Case) -> Call | None:
+def empty_call(variant: Variant, case: Case) -> Call | None:
     try:
-        return idiom(case, *problem(case))
+        return variant(case, *problem(case))
     except Skip:
         return None
 
 
-def saturates(idiom: Idiom, case: Case) -> bool:
-    return "a_quant" in case.params and extremes_go_wrong(idiom, replace(smallest(case), shape=(16, 16, 64)))
+def saturates(variant: Variant, case: Case) -> bool:
+    return "a_quant" in case.params and extremes_go_wrong(variant, replace(smallest(case), shape=(16, 16, 64)))
 
 
 @lru_cache(REMEMBERED)
-def extremes_go_wrong(idiom: Idiom, case: Case) -> bool:
+def extremes_go_wrong(variant: Variant, case: Case) -> bool:
     """Without VNNI, x86 libraries add pairs of 8-bit products in 16 bits. The largest inputs show it."""
     assert case.dtype in QUANTISED
     top, k = np.iinfo(DTYPES[case.dtype]).max, case.shape[2]
@@ -173,6 +173,6 @@ def extremes_go_wrong(idiom: Idiom, case: Case) -> bool:
     inputs, out = problem(probe)
     for array in inputs:
         array[...] = top
-    call = idiom(probe, inputs, out)
+    call = variant(probe, inputs, out)
     call()
     return bool(np.any((call.fetch() if call.fetch else out) != 100))

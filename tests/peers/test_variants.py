@@ -1,4 +1,4 @@
-"""Every idiom is checked, not only those that happen to win on this machine."""
+"""Every variant is checked, not only those that happen to win on this machine."""
 
 import os
 import platform
@@ -15,7 +15,7 @@ from perflab.cases import sweep
 from perflab.measure.correctness.checks import Checker, problem
 from perflab.model import Call, Skip
 from perflab.operators import OPERATORS
-from perflab.peers import idioms
+from perflab.peers import variants
 
 ALL = ["f32", "f16", "qu8", "qs8"]
 IMAGES = ["nhwc", "nchw"]
@@ -88,15 +88,15 @@ def ran_and_was_right(kernel, prepare, case):
 
 
 @pytest.mark.parametrize(("name", "kernel"), PEERS)
-def test_every_idiom_is_right(name, kernel):
-    if not isinstance(kernel.prepare, idioms.Peer):
+def test_every_variant_is_right(name, kernel):
+    if not isinstance(kernel.prepare, variants.Peer):
         assert all(ran_and_was_right(kernel, kernel.prepare, case) for case in CASES[name])
         return
     served = {
         case
-        for idiom in kernel.prepare.idioms
+        for variant in kernel.prepare.variants
         for case in CASES[name]
-        if ran_and_was_right(kernel, lambda *args, idiom=idiom: kernel.prepare.usable(idiom, *args), case)
+        if ran_and_was_right(kernel, lambda *args, variant=variant: kernel.prepare.usable(variant, *args), case)
     }
     assert {case.dtype for case in served} >= supported_dtypes(name, kernel)
 
@@ -110,19 +110,19 @@ def test_a_peer_has_an_empty_call_and_prints_nothing(name, kernel, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_the_fastest_idiom_wins_and_is_remembered(monkeypatch):
+def test_the_fastest_variant_wins_and_is_remembered(monkeypatch):
     clock, prepared = [0.0], []
 
     def taking(seconds):
-        def idiom(case, inputs, out):
-            idioms.need(seconds)
+        def variant(case, inputs, out):
+            variants.need(seconds)
             prepared.append(seconds)
             return Call(lambda: clock.append(clock[-1] + seconds) or seconds)
 
-        return idiom
+        return variant
 
-    monkeypatch.setattr(idioms, "perf_counter", lambda: clock[-1])
-    kernel = idioms.Library("fake", "").kernel(taking(3e-6), taking(0), taking(1e-6), taking(2e-6))
+    monkeypatch.setattr(variants, "perf_counter", lambda: clock[-1])
+    kernel = variants.Library("fake", "").kernel(taking(3e-6), taking(0), taking(1e-6), taking(2e-6))
     (case,) = sweep("relu", shape=100)
     assert kernel.prepare(case, *problem(case))() == 1e-6
     prepared.clear()
@@ -130,18 +130,18 @@ def test_the_fastest_idiom_wins_and_is_remembered(monkeypatch):
     assert prepared == [1e-6]
 
 
-def test_an_idiom_that_this_build_lacks_is_an_error_only_if_no_other_works():
+def test_a_variant_that_this_build_lacks_is_an_error_only_if_no_other_works():
     def missing(case, inputs, out):
         raise AttributeError("no such function")
 
     (case,) = sweep("relu", shape=100)
-    library = idioms.Library("fake", "")
+    library = variants.Library("fake", "")
     assert library.kernel(missing, lambda *_: Call(lambda: 7)).prepare(case, *problem(case))() == 7
     with pytest.raises(AttributeError, match="no such function"):
         library.kernel(missing).prepare(case, *problem(case))
 
 
-def test_racing_idioms_keeps_an_output_that_is_also_an_input():
+def test_racing_variants_keeps_an_output_that_is_also_an_input():
     (case,) = sweep("gemm", shape=(3, 4, 5), beta=2)
     inputs, out = problem(case)
     before = out.copy()
@@ -155,15 +155,15 @@ def test_plain_weights_are_not_packed_beforehand(name, monkeypatch):
     if name == "litert":  # it owns its buffers, so look at how the model is built
         monkeypatch.setattr("perflab.peers.litert_model.Model.constant", None)
     for case in sweep("gemm", ALL, "nt", (8, 8, 8)):
-        for idiom in kernel.prepare.idioms:
+        for variant in kernel.prepare.variants:
             (a, b), out = problem(case)
             try:
-                call = idiom(case, (a, b), out)
+                call = variant(case, (a, b), out)
             except Skip:
                 continue
             if name != "litert":
                 b[...] = b[::-1].copy()
-            assert Checker(case, (a, b), out).verify(kernel, call).status in ("ok", "inexact"), (case, idiom)
+            assert Checker(case, (a, b), out).verify(kernel, call).status in ("ok", "inexact"), (case, variant)
 
 
 def test_stand_ins_are_labelled_and_lacks_are_explained():
