@@ -68,11 +68,9 @@ class Model:
         builder.Finish(self.model.Pack(builder), b"TFL3")
         try:
             with native_stderr_muted():
-                interpreter = runtime.Interpreter(
-                    model_content=bytes(builder.Output()) + bytes(XNNPACK_OVERREAD),
-                    num_threads=self.threads,
-                    experimental_default_delegate_latest_features=True,
-                )
+                # The delegate's experimental "latest features" are no faster, and never free a product's workspace.
+                content = bytes(builder.Output()) + bytes(XNNPACK_OVERREAD)
+                interpreter = runtime.Interpreter(model_content=content, num_threads=self.threads)
                 interpreter.allocate_tensors()
                 for index, array in self.fed.items():
                     interpreter.set_tensor(index, array)
