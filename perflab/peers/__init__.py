@@ -16,9 +16,13 @@ def sum_pool(average_pool: Operator) -> tuple[Kernel, ...]:
     return (
         with_numpy.POOL,
         with_torch.POOL,
-        *(
-            library.kernel(module.depthwise_convolution, average_for_sum(module.own_pooling, average_pool))
-            for library, module in ((with_onnxruntime.ONNXRUNTIME, with_onnxruntime), (with_litert.LITERT, with_litert))
+        with_onnxruntime.ONNXRUNTIME.kernel(
+            with_onnxruntime.depthwise_convolution,
+            average_for_sum(with_onnxruntime.own_pooling, average_pool),
+            with_onnxruntime.unblocked_convolution,
+        ),
+        with_litert.LITERT.kernel(
+            with_litert.depthwise_convolution, average_for_sum(with_litert.own_pooling, average_pool)
         ),
     )
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from perflab.model import Arrays, Call, Case
 from perflab.peers.settings import extremes, geometry, is_packed, is_quantised, quants, scalings, spatial_axes
-from perflab.peers.variants import Variant, need
+from perflab.peers.variants import Variant, aligned, need
 
 
 class Steps:
@@ -56,7 +56,7 @@ def run_all(calls: list[Callable[[], Any]]) -> None:
 
 
 def f32_like(array: np.ndarray) -> np.ndarray:
-    return array if array.dtype == np.float32 else np.zeros_like(array, np.float32)
+    return array if array.dtype == np.float32 else aligned(np.zeros_like(array, np.float32))
 
 
 def recorded(new_steps: Callable[[], Steps], recipe: Callable[[Steps, Case, Arrays, np.ndarray], None]) -> Variant:
@@ -73,7 +73,7 @@ def clip_below(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> Non
 
 
 def sum_then_scale(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:
-    total = np.zeros(out.shape, np.int32) if is_quantised(case) else f32_like(out)
+    total = aligned(np.zeros(out.shape, np.int32)) if is_quantised(case) else f32_like(out)
     need(not is_quantised(case) or case.shape[1] * case.shape[2] * 255 < 2**31)
     steps.add("sum", inputs[0], spatial_axes(case), dtype=steps.view(total).dtype, out=total)
     sums_to_means(steps, case, steps.as_f32(total), out)
@@ -85,7 +85,7 @@ def product_with_ones(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray)
     positions, total = height * width, f32_like(out)
     need(not is_quantised(case) or positions * 255 < 2**24)
     x = steps.as_f32(inputs[0])
-    weights = np.full(positions, 1 if is_quantised(case) else 1 / positions, np.float32)
+    weights = aligned(np.full(positions, 1 if is_quantised(case) else 1 / positions, np.float32))
     if case.layout == "nchw":
         need(total.flags.c_contiguous)
         steps.add("matmul", x.reshape(-1, positions), weights, out=total.reshape(-1))
@@ -114,7 +114,7 @@ def shifted_slices(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) ->
     rows, columns = spatial_axes(case)
     is_max = case.operator.name == "max_pool"
     combine, identity = ("maximum", extremes(case)[0]) if is_max else ("add", 0)
-    halfway = np.zeros((*x.shape[:rows], out.shape[rows], *x.shape[columns:]), x.dtype)
+    halfway = aligned(np.zeros((*x.shape[:rows], out.shape[rows], *x.shape[columns:]), x.dtype))
     counts = []
     for axis, source, target, (window, stride, dilation, padding) in zip(
         (rows, columns), (x, halfway), (halfway, result), zip(*geometry(case), strict=True), strict=True
@@ -146,7 +146,7 @@ def f32_product(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> No
     (a_scale, a_zero), (b_scale, b_zero), (output_scale, output_zero) = quants(case)
     alpha, beta = scalings(case)
     a, b = centred(steps, case, inputs, (a_zero, b_zero), np.float32)
-    product = np.zeros(out.shape, np.float32) if beta else f32_like(out)
+    product = aligned(np.zeros(out.shape, np.float32)) if beta else f32_like(out)
     steps.add("matmul", a, b, out=product)
     scale = alpha * a_scale * b_scale / output_scale
     if not beta:
@@ -165,9 +165,9 @@ def centred(steps: Steps, case: Case, operands: Arrays, zero_points: tuple[int, 
     converted = []
     for array, zero_point, beforehand in zip(operands, zero_points, (False, is_packed(case)), strict=True):
         if array.dtype != dtype and beforehand:
-            array = array.astype(dtype) - zero_point
+            array = aligned(array.astype(dtype) - zero_point)
         elif array.dtype != dtype:
-            array = steps.copy(array, np.zeros_like(array, dtype))
+            array = steps.copy(array, aligned(np.zeros_like(array, dtype)))
             if zero_point:
                 steps.add("subtract", array, zero_point, out=array)
         converted.append(array)
@@ -179,9 +179,9 @@ def exact_bnnm(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> Non
     arguments, (a, b) = case.arguments, inputs
     dtype = np.float32 if case.shape[2] * 255**2 < 2**24 else np.float64
     a, b = centred(steps, case, (a, b.T), (arguments["a_offset"], arguments["b_offset"]), dtype)
-    product = np.zeros(out.shape, dtype)
+    product = aligned(np.zeros(out.shape, dtype))
     steps.add("matmul", a, b, out=product)
-    result = product if dtype is np.float64 else steps.copy(product, np.zeros(out.shape))
+    result = product if dtype is np.float64 else steps.copy(product, aligned(np.zeros(out.shape)))
     steps.add("add", result, arguments["c_offset"], out=result)
     steps.add("multiply", result, arguments["c_mult"] / 2**21, out=result)
     steps.add("add", result, 0.5, out=result)

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from perflab.model import DTYPES, QUANTISED, Case
+from perflab.peers.variants import aligned
 
 Pair = tuple[int, int]
 Quant = tuple[float, int]
@@ -54,4 +55,4 @@ def stored(case: Case, a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def flipped(array: np.ndarray) -> np.ndarray:
     """uint8 as int8 or the reverse: the same numbers once the zero point has moved by 128."""
-    return (array.view(np.uint8) ^ 0x80).view(np.int8 if array.dtype == np.uint8 else np.uint8)
+    return aligned(array.view(np.uint8) ^ 0x80).view(np.int8 if array.dtype == np.uint8 else np.uint8)

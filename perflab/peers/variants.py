@@ -6,21 +6,18 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
-from math import inf
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from perflab.autotune import Autotuner
 from perflab.model import DTYPES, QUANTISED, Arrays, Call, Case, Kernel, Skip
 
 Variant = Callable[[Case, Arrays, np.ndarray], Call]
-TRIALS = 8
-TRIAL_SECONDS = 0.005  # three trials that take this long are enough
-SLOW_SECONDS = 0.05  # and so are two that take this long
-REMEMBERED = 4096
+CACHE_LINE = 64
+MAX_SATURATION_PROBES = 4096
 KEPT_EMPTY_CALLS = 64  # each may hold a model and its threads
 
 
@@ -61,40 +58,38 @@ class Library:
 
 
 class Peer:
-    """A kernel's `prepare` that races its variants the first time that it meets a case."""
+    """A kernel's `prepare` that autotunes over its variants the first time that it meets a case."""
 
     def __init__(self, library: Library, variants: Sequence[Variant]) -> None:
         self.library, self.variants = library, variants
-        self.winners: dict[tuple[str, int], Variant] = {}
+        self.autotuner = Autotuner[Variant]()
 
     def __call__(self, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
         need(all(array.size for array in (*inputs, out)), "an array is empty")
         self.library.use_threads(case.threads)
-        key = (str(case), case.threads)
-        with warnings.catch_warnings(action="ignore"):
-            if key in self.winners:
-                call = self.winners[key](case, inputs, out)
-            else:
-                if len(self.winners) >= REMEMBERED:
-                    self.winners.clear()
-                self.winners[key], call = self.race(case, inputs, out)
-            return replace(call, empty=empty_call(self.winners[key], smallest(case)))
+        reasons: list[str] = []
+        failures: list[Exception] = []
 
-    def race(self, case: Case, inputs: Arrays, out: np.ndarray) -> tuple[Variant, Call]:
-        best, winner, reasons, failure = inf, None, [], None
-        with preserved(out, case.operator.reads_output(case)):
-            for variant in self.variants:
-                try:
-                    call = self.usable(variant, case, inputs, out)
-                    if (seconds := best_time(call, best)) < best:
-                        best, winner = seconds, (variant, call)
-                except Skip as reason:
-                    reasons.append(str(reason))
-                except (AttributeError, RuntimeError) as error:  # not every version and build has every variant
-                    failure = error
-        if winner is None:
-            raise failure or Skip(next(filter(None, reasons), f"has no {case.operator.name} in {case.dtype}"))
-        return winner
+        def prepare(variant: Variant) -> Call | None:
+            try:
+                call = self.usable(variant, case, inputs, out)
+                call()  # some fail only now, and the first call may compile and allocate
+                return replace(call, empty=empty_call(variant, smallest(case)))
+            except Skip as reason:
+                reasons.append(str(reason))
+            except (AttributeError, RuntimeError) as error:  # not every version and build has every variant
+                failures.append(error)
+            return None
+
+        offsets = tuple(array.ctypes.data % CACHE_LINE for array in (*inputs, out))
+        key = (str(case), case.threads, case.cache, offsets)
+        with warnings.catch_warnings(action="ignore"), preserved(out, case.operator.reads_output(case)):
+            chosen = self.autotuner.choose(key, self.variants, prepare)
+        if chosen:
+            return chosen[1]
+        if failures:
+            raise failures[-1]
+        raise Skip(next(filter(None, reasons), f"has no {case.operator.name} in {case.dtype}"))
 
     @staticmethod
     def usable(variant: Variant, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
@@ -113,6 +108,14 @@ def need_dense(*arrays: np.ndarray) -> None:
     need(all(array.flags.c_contiguous for array in arrays), "takes only contiguous arrays")
 
 
+def aligned(array: np.ndarray) -> np.ndarray:
+    """A copy of a dense array that starts a cache line, as our own kernels' scratch does. NumPy's seldom do."""
+    block = np.empty(array.nbytes + CACHE_LINE, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, block.data, -block.ctypes.data % CACHE_LINE, array.strides)
+    copy[...] = array
+    return copy
+
+
 @contextmanager
 def preserved(array: np.ndarray, matters: bool) -> Iterator[None]:
     saved = array.copy() if matters else None
@@ -121,26 +124,17 @@ def preserved(array: np.ndarray, matters: bool) -> Iterator[None]:
         array[...] = saved
 
 
-def best_time(call: Call, to_beat: float) -> float:
-    """The least of a few trials. The first may compile and allocate, and any one may be interrupted."""
-    best, spent = inf, 0.0
-    for trial in range(TRIALS):
-        start = perf_counter()
-        call()
-        seconds = perf_counter() - start
-        best, spent = min(best, seconds), spent + (seconds if trial else 0)
-        if (trial >= 1 and (best > 4 * to_beat or spent > SLOW_SECONDS)) or (trial >= 2 and spent > TRIAL_SECONDS):
-            break
-    return best
-
-
 def smallest(case: Case) -> Case:
-    """The same operation on next to no data: what is left of its time is the cost of calling the library."""
+    """The same operation on next to no data: what is left of its time is the cost of calling the library.
+
+    It must take the same path through the library, in as many calls. So an axis longer than 1 stays so, and a window
+    keeps its taps, which NumPy takes one call at a time.
+    """
     params = {name: value for name, value in case.params.items() if name not in ("input_stride", "output_stride")}
-    shape = (1,) * len(case.shape)
+    shape = tuple(min(size, 2) for size in case.shape)
     if "window" in case.arguments:
-        params = {"window": (2, 2)}
-        shape = (1, 2, 2, 1)
+        params = {"window": case.arguments["window"]}
+        shape = (1, *params["window"], shape[3])
     return Case(case.operator, case.dtype, case.layout, shape, params, threads=case.threads)
 
 
@@ -152,18 +146,19 @@ def problem(case: Case) -> tuple[Arrays, np.ndarray]:
 
 
 @lru_cache(KEPT_EMPTY_CALLS)
-def empty_call(variant: Variant, case: Case) -> Call | None:
+def empty_call(variant: Variant, case: Case) -> Callable[[], object] | None:
     try:
-        return variant(case, *problem(case))
+        call = variant(case, *problem(case))
     except Skip:
         return None
+    return partial(call.function, *call.args)  # calling a `Call` would add a Python frame, which the real one lacks
 
 
 def saturates(variant: Variant, case: Case) -> bool:
     return "a_quant" in case.params and extremes_go_wrong(variant, replace(smallest(case), shape=(16, 16, 64)))
 
 
-@lru_cache(REMEMBERED)
+@lru_cache(MAX_SATURATION_PROBES)
 def extremes_go_wrong(variant: Variant, case: Case) -> bool:
     """Without VNNI, x86 libraries add pairs of 8-bit products in 16 bits. The largest inputs show it."""
     assert case.dtype in QUANTISED

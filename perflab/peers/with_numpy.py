@@ -12,7 +12,7 @@ from perflab.model import Arrays, Case
 from perflab.peers import array_steps
 from perflab.peers.array_steps import Steps
 from perflab.peers.settings import spatial_axes
-from perflab.peers.variants import Library, need
+from perflab.peers.variants import Library, aligned, need
 
 MINUS_INFINITY_BITS = -1024  # f16 as int16: every other negative number is below this, and every NaN above
 
@@ -36,7 +36,7 @@ def maximum_with_scalar(steps: Steps, case: Case, inputs: Arrays, out: np.ndarra
 def maximum_with_array(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:
     """NumPy's vector loop for `maximum` needs two arrays. One short row of zeros, repeated, stays in cache."""
     need(case.dtype != "f16" and inputs[0].flags.c_contiguous and out.flags.c_contiguous)
-    zeros = np.full(min(out.size, 8192), case.params.get("zero_point", 0), out.dtype)
+    zeros = aligned(np.full(min(out.size, 8192), case.params.get("zero_point", 0), out.dtype))
     whole = out.size - out.size % zeros.size
     steps.add("maximum", inputs[0][:whole].reshape(-1, zeros.size), zeros, out=out[:whole].reshape(-1, zeros.size))
     if whole < out.size:
@@ -47,7 +47,7 @@ def maximum_with_array(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray
 def mask_the_bits(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:
     """NumPy has no vector loops for f16, but it does for int16."""
     need(case.dtype == "f16")
-    bits, keep = inputs[0].view(np.int16), np.zeros(out.shape, bool)
+    bits, keep = inputs[0].view(np.int16), aligned(np.zeros(out.shape, bool))
     steps.add("greater", bits, MINUS_INFINITY_BITS, out=keep)
     steps.add("multiply", bits, keep.view(np.int8), out=out.view(np.int16))
 

@@ -20,17 +20,21 @@ from perflab.peers.settings import (
     spatial_axes,
     stored,
 )
-from perflab.peers.variants import Lazy, Library, need, need_dense
+from perflab.peers.variants import Lazy, Library, aligned, need, need_dense
 
 onnx, onnxruntime = Lazy("onnx"), Lazy("onnxruntime")
 ONNXRUNTIME = Library("onnxruntime", "onnxruntime")
 CONTRIB = "com.microsoft"
 FATAL = 4
+# Each session has its own pool. It must stay awake from one call to the next, yet soon leave its cores to the pool of
+# a network's next layer.
+SPIN_MICROSECONDS = 30
 
 
 class Graph:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, blocked_layout: bool = True) -> None:
         self.case = case
+        self.blocked_layout = blocked_layout
         self.nodes: list[Any] = []
         self.fed: dict[str, np.ndarray] = {}
         self.constants: list[Any] = []
@@ -63,7 +67,9 @@ class Graph:
         model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = self.case.threads, FATAL
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # spin within a call, never between
+        options.add_session_config_entry("session.intra_op.spin_duration_us", str(SPIN_MICROSECONDS))
+        if not self.blocked_layout:  # the level above this one adds only the changes of layout
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         try:
             session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
@@ -141,24 +147,34 @@ def window_attributes(case: Case) -> dict[str, Any]:
     return {"kernel_shape": window, "strides": stride, "dilations": dilation, "pads": padding * 2}
 
 
-def own_pooling(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+def own_pooling(case: Case, inputs: Arrays, out: np.ndarray, blocked_layout: bool = True) -> Call:
     window, _, _, padding = geometry(case)
     need(all(np.less(padding, window)), "needs the padding to be smaller than the window")
-    graph = Graph(case)
+    graph = Graph(case, blocked_layout)
     graph.in_nchw(
         inputs[0], "MaxPool" if case.operator.name == "max_pool" else "AveragePool", **window_attributes(case)
     )
     return graph.call(out)
 
 
-def depthwise_convolution(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+def depthwise_convolution(case: Case, inputs: Arrays, out: np.ndarray, blocked_layout: bool = True) -> Call:
     window, _, _, padding = geometry(case)
     is_sum = case.operator.name == "sum_pool"
     need(is_sum or (case.operator.name == "average_pool" and padding == (0, 0) and case.dtype == "f32"))
-    graph, channels = Graph(case), case.shape[3]
+    graph, channels = Graph(case, blocked_layout), case.shape[3]
     weights = np.full((channels, 1, *window), 1 if is_sum else 1 / np.prod(window), out.dtype)
     graph.in_nchw(inputs[0], "Conv", weights, group=channels, **window_attributes(case))
     return graph.call(out)
+
+
+def unblocked_pooling(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    """The optimiser reorders a lone node's arrays into blocks of channels and back, which does not always pay."""
+    need(not is_quantised(case))
+    return own_pooling(case, inputs, out, blocked_layout=False)
+
+
+def unblocked_convolution(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+    return depthwise_convolution(case, inputs, out, blocked_layout=False)
 
 
 def operands(graph: Graph, a: np.ndarray, b: np.ndarray) -> tuple[str, Any, dict[str, int]]:
@@ -196,11 +212,11 @@ def unsigned_by_signed(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
     mixed = replace(case, params={**case.params, **moved})
     if case.dtype == "qu8":
         return quantised_gemm(mixed, (a, flipped(b)), out)
-    call = quantised_gemm(mixed, (flipped(a), b), result := np.zeros(out.shape, np.uint8))
+    call = quantised_gemm(mixed, (flipped(a), b), result := aligned(np.zeros(out.shape, np.uint8)))
     return replace(call, fetch=lambda: flipped(result), stand_in=StandIn("uint8 activations", case, inputs))
 
 
 RELU = ONNXRUNTIME.kernel(relu, maximum)
 GLOBAL_AVERAGE_POOL = ONNXRUNTIME.kernel(global_average_pool, reduce_mean, product_with_ones)
-POOL = ONNXRUNTIME.kernel(own_pooling, depthwise_convolution)
+POOL = ONNXRUNTIME.kernel(own_pooling, depthwise_convolution, unblocked_pooling)
 GEMM = ONNXRUNTIME.kernel(gemm, unsigned_by_signed, quantised_gemm)

@@ -12,7 +12,7 @@ from perflab.model import Arrays, Call, Case, StandIn
 from perflab.peers import array_steps
 from perflab.peers.array_steps import Steps
 from perflab.peers.settings import Quant, flipped, geometry, is_packed, is_quantised, quants, scalings, spatial_axes
-from perflab.peers.variants import Lazy, Library, need, need_dense
+from perflab.peers.variants import Lazy, Library, aligned, need, need_dense
 from perflab.peers.with_numpy import MINUS_INFINITY_BITS
 
 torch = Lazy("torch")
@@ -171,10 +171,11 @@ def int8_product(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> N
     (a_scale, a_zero), (b_scale, b_zero), (output_scale, output_zero) = quants(case)
     a, b = inputs
     if case.dtype == "qu8":
-        a, b, a_zero, b_zero = np.zeros_like(a, np.int8), np.zeros_like(b, np.int8), a_zero - 128, b_zero - 128
+        a, b = (aligned(np.zeros_like(array, np.int8)) for array in inputs)
+        a_zero, b_zero = a_zero - 128, b_zero - 128
         for source, signed in zip(inputs, (a, b), strict=True):
             steps.add("bitwise_xor", source.view(np.int8), -128, out=signed)
-    (m, n, k), product = case.shape, np.zeros(out.shape, np.int32)
+    (m, n, k), product = case.shape, aligned(np.zeros(out.shape, np.int32))
     steps.add("_int_mm", a, b, out=product)
     if a_zero:
         steps.add("_int_mm", np.ones((1, k), np.int8), b, out=(column_sums := np.zeros((1, n), np.int32)))

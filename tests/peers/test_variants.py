@@ -1,17 +1,21 @@
 """Every variant is checked, not only those that happen to win on this machine."""
 
+import ctypes
 import os
 import platform
 import subprocess
 import sys
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
+from perflab import autotune
 from perflab.cases import sweep
+from perflab.measure.buffers import place
 from perflab.measure.correctness.checks import Checker, problem
 from perflab.model import Call, Skip
 from perflab.operators import OPERATORS
@@ -110,24 +114,81 @@ def test_a_peer_has_an_empty_call_and_prints_nothing(name, kernel, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_the_fastest_variant_wins_and_is_remembered(monkeypatch):
-    clock, prepared = [0.0], []
+def test_a_variant_is_chosen_anew_for_other_threads_caches_and_alignment():
+    speeds = {}
 
-    def taking(seconds):
-        def variant(case, inputs, out):
-            variants.need(seconds)
-            prepared.append(seconds)
-            return Call(lambda: clock.append(clock[-1] + seconds) or seconds)
+    def variant(name):
+        return lambda case, inputs, out: Call(lambda: name)
 
-        return variant
-
-    monkeypatch.setattr(variants, "perf_counter", lambda: clock[-1])
-    kernel = variants.Library("fake", "").kernel(taking(3e-6), taking(0), taking(1e-6), taking(2e-6))
+    kernel = variants.Library("fake", "").kernel(variant("first"), variant("second"))
     (case,) = sweep("relu", shape=100)
-    assert kernel.prepare(case, *problem(case))() == 1e-6
-    prepared.clear()
-    assert kernel.prepare(case, *problem(case))() == 1e-6
-    assert prepared == [1e-6]
+
+    def chosen(case):
+        (x,), out = problem(case)
+        return kernel.prepare(case, (place(x, case.misalign),), place(out, case.misalign))()
+
+    with autotune.under(autotune.Conditions("invented", lambda call: lambda: speeds[call()])):
+        speeds.update(first=1, second=2)
+        assert chosen(case) == "first"
+        speeds.update(first=2, second=1)
+        assert chosen(case) == "first"
+        for change in ({"threads": 2}, {"cache": "cold"}, {"misalign": 4}):
+            assert chosen(replace(case, **change)) == "second"
+
+
+@pytest.mark.parametrize("layout", IMAGES)
+@pytest.mark.parametrize("window", [2, 7, (3, 13)])
+def test_the_empty_call_makes_as_many_library_calls_as_the_real_one(window, layout):
+    (case,) = sweep("max_pool", "f32", layout, (2, 30, 30, 8), window=window, stride=2)
+    call = peer("max_pool", "numpy").prepare(case, *problem(case))
+    (steps,), (empty_steps,) = call.args, call.empty.args
+    assert [step.func for step in empty_steps] == [step.func for step in steps]
+    assert max(step.keywords.get("out", step.args[0]).size for step in empty_steps) <= 2 * 13
+
+
+def test_scratch_arrays_start_a_cache_line():
+    for case in (*sweep("gemm", ["f16", "qu8"], "nt", (13, 19, 70)), *pooling("sum_pool", "f16")[:2]):
+        inputs, out = problem(case)
+        (steps,) = peer(case.operator.name, "numpy").prepare(case, tuple(map(place, inputs)), place(out)).args
+        assert {step.keywords["out"].ctypes.data % 64 for step in steps if "out" in step.keywords} == {0}
+
+
+def test_onnx_runtimes_threads_stay_awake_between_calls():
+    (case,) = sweep("relu", "f32", shape=100)
+    call = peer("relu", "onnxruntime").prepare(replace(case, threads=2), *problem(case))
+    options = call.function.__self__.get_session_options()
+    assert int(options.get_session_config_entry("session.intra_op.spin_duration_us")) > 0
+    with pytest.raises(RuntimeError, match="does not have configuration"):
+        options.get_session_config_entry("session.force_spinning_stop")
+
+
+def allocated_bytes():
+    """What malloc has handed out. Unlike the resident size, it does not depend on how the heap is fragmented."""
+    mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None) or pytest.skip("needs glibc 2.33")
+    mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": [("counts", ctypes.c_size_t * 10)]})
+    counts = mallinfo().counts
+    return counts[4] + counts[7]  # in blocks of their own, and in the heap
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks glibc")
+@pytest.mark.parametrize("name", ["numpy", "torch", "onnxruntime", "litert"])
+def test_memory_levels_off(name):
+    """Each input has over 100 kB, so a variant that kept anything of that size would grow by 400 kB."""
+    cases = [
+        *sweep("gemm", ["f32", "qs8"], "nn", (64, 64, 2048), weights=["plain", "packed"]),
+        *sweep("relu", "f32", shape=50_000),
+        *sweep("global_average_pool", "f32", "nhwc", (1, 28, 28, 64)),
+        *sweep("sum_pool", "f32", "nhwc", (1, 28, 28, 64), window=2),
+    ]
+    for case in cases:
+        buffers = problem(case)
+        for variant in peer(case.operator.name, name).prepare.variants:
+            with suppress(Skip), warnings.catch_warnings(action="ignore"):
+                variant(case, *buffers)()
+                before = allocated_bytes()
+                for _ in range(4):
+                    variant(case, *buffers)()
+                assert allocated_bytes() - before < 200e3, (str(case), variant.__name__)
 
 
 def test_a_variant_that_this_build_lacks_is_an_error_only_if_no_other_works():
