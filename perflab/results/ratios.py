@@ -48,19 +48,20 @@ def speedup(row: Row, baseline: Row | None, paired: bool = True) -> Speedup:
         return Speedup(row, baseline, 1.0, 1.0, 1.0, "baseline")
     if mostly_call(row) or mostly_call(baseline):
         return Speedup(row, baseline, verdict=NO_CLAIM)
+    value = net_seconds(baseline) / net_seconds(row)  # so that it agrees with the times beside it
     if not paired or not row.samples or not baseline.samples:
         (low,), (high,) = Changes([row], [baseline]).bounds((1 - CONFIDENCE) / 2)
-        return Speedup(row, baseline, baseline.seconds / row.seconds, low, high, judge(low, high))
+        low, high = min(low, value), max(high, value)  # both stay NaN where there are no repetitions
+        return Speedup(row, baseline, value, low, high, judge(low, high))
     ours, theirs = ([sample - cost for sample in each.samples] for each in (row, baseline) for cost in [overhead(each)])
-    return Speedup(row, baseline, *paired_ratio(ours, theirs, row.allocations))
+    return Speedup(row, baseline, *paired_ratio(ours, theirs, row.allocations).stated_as(value))
 
 
 def baseline_among(rivals: Sequence[Row], name: str | None) -> Row | None:
     """The named kernel; by default the fastest peer or, with no peer, the first kernel."""
     timed = [row for row in rivals if is_timed(row) and name in (None, row.kernel)]
     peers = (row for row in timed if row.peer)
-    # Past half the time, what is left after the empty call is mostly noise, and must not decide who is fastest.
-    return min(peers, key=lambda row: max(net_seconds(row), row.seconds / 2), default=next(iter(timed), None))
+    return min(peers, key=net_seconds, default=next(iter(timed), None))
 
 
 def speedups(rows: Sequence[Row], baseline: str | None = None, paired: bool = True) -> list[Speedup]:

@@ -41,12 +41,21 @@ def test_no_claim_where_the_empty_call_is_over_half_the_time(row):
     assert "no ratio is claimed against numpy" in results.verdict
 
 
-def test_a_peer_that_is_mostly_call_is_passed_over_only_if_half_its_time_is_still_slower(row):
-    def baseline(torch):
-        rows = [row("tuned", US), row("numpy", 2 * US, call_seconds=0), row("torch", torch, call_seconds=torch - US)]
+def test_a_peer_that_is_mostly_call_is_ranked_by_the_same_net_time_as_the_others(row):
+    def baseline(net):
+        rows = [row("tuned", US), row("numpy", 2 * US, call_seconds=0), row("torch", 9 * US + net, call_seconds=9 * US)]
         return Results(rows).ratios().loc[0, ["baseline", "verdict"]].tolist()
 
-    assert (baseline(5 * US), baseline(3 * US)) == (["numpy", "faster"], ["torch", "no claim"])
+    assert (baseline(3 * US), baseline(US)) == (["numpy", "faster"], ["torch", "no claim"])
+
+
+def test_a_ratio_is_that_of_the_two_times_and_its_interval_spans_what_the_rounds_say(row):
+    quick, slow = row("quick", US), row("slow", 4 * US)
+    quick.samples[:6] = [3 * US] * 6  # a bad spell, in the only rounds that the slow one ran
+    slow.samples = slow.samples[:6]
+    found = Results([slow, quick]).ratios().loc[1]
+    assert found.speedup == slow.seconds / quick.seconds
+    assert found.speedup_low < 4 / 3 < found.speedup <= found.speedup_high
 
 
 def test_ratios_are_paired(row):

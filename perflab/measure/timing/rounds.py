@@ -107,7 +107,7 @@ def _is_worth_retaking(burst: Reading) -> bool:
 def has_enough(entrants: Sequence[Entrant], budgets: float) -> bool:
     """Whether every time is precise and each kernel has a verdict against the next fastest, or it is too late."""
     allocations, by_speed = entrants[0].allocations, sorted((each.totals() for each in entrants), key=median)
-    ratios = (paired_ratio(a, b, allocations) for a, b in pairwise(by_speed))
+    ratios = (paired_ratio(a, b, allocations).stated_as(median(b) / median(a)) for a, b in pairwise(by_speed))
     unclear = (ratio.value for ratio in ratios if ratio.verdict == "unclear")
     if budgets > 1:
         return budgets > OVERTIME or all(value < 1 + TIE for value in unclear)

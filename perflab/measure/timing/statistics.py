@@ -30,6 +30,19 @@ class Ratio(NamedTuple):
     high: float
     verdict: str  # "faster", "slower", "tie" or "unclear"
 
+    @staticmethod
+    def judged(value: float, low: float, high: float) -> "Ratio":
+        # A winner must be clear of half the tie band, since where code lies in memory is alone worth about that.
+        if value > 1 + TIE and low > 1 + TIE / 2:
+            return Ratio(value, low, high, "faster")
+        if value < 1 / (1 + TIE) and high < 1 / (1 + TIE / 2):
+            return Ratio(value, low, high, "slower")
+        return Ratio(value, low, high, "tie" if low >= 1 / (1 + TIE) and high <= 1 + TIE else "unclear")
+
+    def stated_as(self, value: float) -> "Ratio":
+        """The ratio of the two times that are shown. Where the rounds disagree with it, the interval spans both."""
+        return Ratio.judged(value, min(self.low, value), max(self.high, value))
+
 
 def interval(samples: Sequence[float], allocations: Sequence[int] = (), confidence: float = 0.95) -> Interval:
     """The median of positive samples, with its confidence interval.
@@ -56,13 +69,7 @@ def paired_ratio(a: Sequence[float], b: Sequence[float], allocations: Sequence[i
     Rounds that only one of them ran are left out. The verdict is about `a`.
     """
     ratios = [theirs / ours for ours, theirs in zip(a, b, strict=False) if ours > 0 and theirs > 0]
-    value, low, high = interval(ratios, allocations, confidence=0.99)
-    # A winner must be clear of half the tie band, since where code lies in memory is alone worth about that.
-    if value > 1 + TIE and low > 1 + TIE / 2:
-        return Ratio(value, low, high, "faster")
-    if value < 1 / (1 + TIE) and high < 1 / (1 + TIE / 2):
-        return Ratio(value, low, high, "slower")
-    return Ratio(value, low, high, "tie" if low >= 1 / (1 + TIE) and high <= 1 + TIE else "unclear")
+    return Ratio.judged(*interval(ratios, allocations, confidence=0.99))
 
 
 def _between_ranks(ordered: Sequence[float], confidence: float) -> tuple[float, float]:
