@@ -12,8 +12,9 @@ import click
 
 if TYPE_CHECKING:
     from perflab.results import Results
+    from perflab.results.decision import Gate
 
-FAILED, BAD_INPUT, STOPPED = 1, 2, 130
+FAILED, BAD_INPUT, INCONCLUSIVE, STOPPED = 1, 2, 3, 130
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -38,7 +39,7 @@ class Commands(click.Group):
 def main() -> None:
     """Is a CPU kernel right, how fast is it, how far from the machine's limit, and why?
 
-    Exit codes: 0 all is well, 1 a kernel or a gate failed, 2 bad input, 130 stopped.
+    Exit codes: 0 all is well, 1 a kernel or a gate failed, 2 bad input, 3 a gate could not decide, 130 stopped.
     """
 
 
@@ -94,6 +95,10 @@ def finish(all_results: Sequence[Results]) -> NoReturn:
     if any(results.stopped for results in all_results):
         sys.exit(STOPPED)
     sys.exit(0 if all(results.ok and results.timed for results in all_results) else FAILED)
+
+
+def finish_gate(decided: Gate) -> NoReturn:
+    sys.exit(FAILED if decided.failures else INCONCLUSIVE if decided.doubts else 0)
 
 
 @main.command(context_settings={"ignore_unknown_options": True})
@@ -178,7 +183,9 @@ def report(workloads: tuple[str, ...], out: Path, baselines: tuple[Path, ...], q
 @main.command()
 @click.argument("before", type=FILE)
 @click.argument("after", type=FILE)
-@click.option("--fail-slower", metavar="5%", help="Exit with 1 if a case is surely slower by more than this.")
+@click.option(
+    "--fail-slower", metavar="5%", help="Exit with 1 if a case is surely slower by more than this, or 3 if in doubt."
+)
 def compare(before: Path, after: Path, fail_slower: str | None) -> None:
     """Compare two results files, case by case."""
     from perflab import results
@@ -188,5 +195,6 @@ def compare(before: Path, after: Path, fail_slower: str | None) -> None:
     gate = None if fail_slower is None else comparison.gate(fail_slower)
     click.echo(comparison_text(comparison))
     if gate is not None:
-        click.echo(gate_text(gate, str(fail_slower)))
-    sys.exit(FAILED if comparison.failing or (gate is not None and not gate.ok) else 0)
+        click.echo(f"\n{gate_text(gate)}")
+        finish_gate(gate)
+    sys.exit(FAILED if comparison.failing else 0)

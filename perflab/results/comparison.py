@@ -2,25 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from math import nan
 from os import PathLike
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from perflab.measure.row import FAILED, Row
 from perflab.results.collection import Results, load
+from perflab.results.decision import Gate, fraction
+from perflab.results.matching import Pair, is_pass, label, match
 from perflab.results.table import CASE_COLUMNS, is_timed, record
-from perflab.results.unpaired import CONFIDENCE, UNCHANGED, Changes, judge
-from perflab.results.words import HARDWARE, case_text, counted, machine_facts, times
+from perflab.results.unpaired import CONFIDENCE, UNCHANGED, Changes, mean_time
+from perflab.results.words import HARDWARE, counted, duration, first_few, machine_facts, times
 
 UNSTEADY = 0.1  # a control that moves further than this was disturbed
-Key = tuple[str, str, int]  # the case, the kernel, and which of several identical ones
+UNSEEN = 0.4  # the share of the controls' typical move that counts as a standard error of every case
+DOUBTFUL = 1.25  # a case that looks slower cannot pass while its interval reaches this
+UNKNOWN = 1.5  # nor can any case whose interval reaches this
+BEYOND_NOISE = 3.0  # a ratio that counts as a change even between single readings
+MAX_NAMED = 3
+VERDICTS = {"slower": "slower", "faster": "faster", "tie": f"within {UNCHANGED:.0%}", "unclear": "unclear"}
 
 
 def compare(before: Results | str | PathLike[str], after: Results | str | PathLike[str]) -> "Comparison":
@@ -28,96 +34,92 @@ def compare(before: Results | str | PathLike[str], after: Results | str | PathLi
     return Comparison(*(side if isinstance(side, Results) else load(side) for side in (before, after)))
 
 
-def keyed(results: Results) -> dict[Key, Row]:
-    seen: Counter[tuple[str, str]] = Counter()
-    rows = {}
-    for row in (*results.pass_rows, *results.rows):
-        if row.status != "skipped":
-            label = f"{case_text(row)} (pass of {counted(row.count, 'layer')})" if is_pass(row) else case_text(row)
-            seen[label, row.kernel] += 1
-            rows[label, row.kernel, seen[label, row.kernel]] = row
-    return rows
+class Change(NamedTuple):
+    """A ratio with its bounds, which are NaN where a side was read only once."""
+
+    ratio: float
+    low: float
+    high: float
+
+    def exceeds(self, limit: float) -> bool:
+        return self.ratio > BEYOND_NOISE * limit if np.isnan(self.low) else self.low > limit
+
+    def inverse(self) -> "Change":
+        return Change(1 / self.ratio, 1 / self.high, 1 / self.low)
 
 
-def is_pass(row: Row) -> bool:
-    return bool(row.network) and not row.shape
-
-
-def controls(before: Results, after: Results, rows: Sequence[Row]) -> np.ndarray:
+def controls(before: Results, after: Results, pairs: Sequence[Pair]) -> np.ndarray:
     """Which rows ran the same code twice: the peers, unless a library was upgraded or there is nothing else."""
     old, new = (results.context.get("versions", {}) for results in (before, after))
-    usable = all(old[name] == new[name] for name in old.keys() & new.keys()) and not all(row.peer for row in rows)
-    return np.array([usable and row.peer for row in rows], dtype=bool)
+    same_versions = all(old[name] == new[name] for name in old.keys() & new.keys())
+    usable = same_versions and not all(pair.after.peer for pair in pairs)
+    return np.array([usable and pair.after.peer and not pair.setting for pair in pairs], dtype=bool)
 
 
-def label(key: Key) -> str:
-    return f"{key[1]}, {key[0]}" if key[0] else key[1]
-
-
-def fraction(threshold: float | str) -> float:
-    """`"5%"` or `0.05`. A bare 5 could mean either 5% or 500%, so it is refused."""
-    match = re.fullmatch(r"(\d*\.?\d+)\s*(%?)", str(threshold).strip())
-    if not match or (not match[2] and float(match[1]) >= 1):
-        raise ValueError(
-            f"a threshold is a percentage such as 5% or a fraction below 1 such as 0.05, not {threshold!r}"
-        )
-    return float(match[1]) / (100 if match[2] else 1)
-
-
-@dataclass(frozen=True)
-class Gate:
-    reasons: list[str]
-
-    @property
-    def ok(self) -> bool:
-        return not self.reasons
-
-    def __bool__(self) -> bool:
-        return self.ok
+def exceeded_limit(row: Row) -> float:
+    """The seconds that a row was skipped for exceeding, or 0. Saved files have this only in the message."""
+    found = re.search(r"over the limit of ([\d.e+-]+) s", row.message)
+    return float(found[1]) if found and row.status == "skipped" else 0.0
 
 
 class Comparison:
-    """`table` has the cases timed on both sides; `only_before`, `only_after` and `failing` name the rest."""
+    """`table` has the cases timed twice; `only_before`, `only_after`, `too_slow` and `failing` name the rest."""
 
     def __init__(self, before: Results, after: Results) -> None:
         self.before, self.after = before, after
-        old, new = keyed(before), keyed(after)
-        self._keys = [key for key in old if key in new and is_timed(old[key]) and is_timed(new[key])]
-        self.failing = [
-            f"{label(key)}: {row.status}" for key, row in new.items() if row.status in FAILED and not is_pass(row)
-        ]
-        self.only_before = [label(key) for key, row in old.items() if is_timed(row) and key not in new]
-        self.only_after = [
-            label(key) for key, row in new.items() if is_timed(row) and not (key in old and is_timed(old[key]))
-        ]
-        self._changes = Changes([old[key] for key in self._keys], [new[key] for key in self._keys])
-        self._controls = controls(before, after, [new[key] for key in self._keys])
-        self._crowding = np.array([new[key].slowdown / old[key].slowdown for key in self._keys])
-        self.table = self._table([new[key] for key in self._keys])
+        matching = match([*before.pass_rows, *before.rows], [*after.pass_rows, *after.rows])
+        self._pairs = [pair for pair in matching.pairs if is_timed(pair.before) and is_timed(pair.after)]
+        self.failing = [f"{label(row)}: {row.status}" for row in after.failures]
+        self.too_slow: list[str] = []
+        self._lost = [(row, "the later run lacks it") for row in matching.only_before if is_timed(row)]
+        for old, new, _ in matching.pairs:
+            if is_timed(old) and exceeded_limit(new) > DOUBTFUL * old.seconds:
+                self.too_slow.append(f"{label(new)}: took {duration(old.seconds)}, and now {new.message}")
+            elif is_timed(old) and not is_timed(new) and new.status not in FAILED:
+                self._lost.append((old, f"the later run skipped it ({new.message or 'no time'})"))
+        self.only_before = [label(row) for row, _ in self._lost]
+        gained = [*matching.only_after, *(pair.after for pair in matching.pairs if not is_timed(pair.before))]
+        self.only_after = [label(row) for row in gained if is_timed(row)]
+
+        sides = [pair.before for pair in self._pairs], [pair.after for pair in self._pairs]
+        self._medians = Changes(*sides)
+        self._means = Changes(*sides, mean_time)
+        self._controls = controls(before, after, self._pairs)
+        self._crowding = np.array([new.slowdown / old.slowdown for old, new, _ in self._pairs])
+        # Where some cases were disturbed, so may others have been, in ways that no control shows.
+        self._moves = np.log(np.where(self._controls, self._medians.ratios, self._crowding))
+        self._unrest = UNSEEN * float(np.sqrt(np.mean(self._moves**2))) if self._pairs else 0.0
+        self.table = self._table()
         # A pass is the sum of its layers, which are counted already.
-        ratios = [ratio for key, ratio in zip(self._keys, self._changes.ratios, strict=True) if not is_pass(new[key])]
+        ratios = [pair.after.seconds / pair.before.seconds for pair in self._pairs if not is_pass(pair.after)]
         self.geometric_mean = geometric_mean(ratios) if ratios else nan
 
-    def _bounds(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
+    def _bounded(self, changes: Changes, tail: float) -> list[Change]:
         """As much of a change as the case's controls or the timer's fixed loop show may be the machine's doing."""
-        low, high = self._changes.bounds(tail)
-        of_controls = pd.Series(self._changes.ratios).where(self._controls)
-        drift = of_controls.groupby([f"{case} {copy}" for case, _, copy in self._keys]).transform("median").fillna(1)
-        crowding = np.where(abs(np.log(self._crowding)) > UNSTEADY, self._crowding, 1)
-        return low / np.maximum(drift.to_numpy(), crowding).clip(min=1), high / np.minimum(
-            drift.to_numpy(), crowding
-        ).clip(max=1)
+        low, high = changes.bounds(tail, self._unrest)
+        of_controls = pd.Series(changes.ratios).where(self._controls)
+        drift = of_controls.groupby([pair.case for pair in self._pairs]).transform("median").fillna(1).to_numpy()
+        low /= np.maximum(drift, self._crowding).clip(min=1)
+        high /= np.minimum(drift, self._crowding).clip(max=1)
+        return list(map(Change, changes.ratios, low, high))
 
-    def _table(self, rows: Sequence[Row]) -> pd.DataFrame:
-        low, high = self._bounds((1 - CONFIDENCE) / 2)
-        return pd.DataFrame(map(record, rows), columns=[*CASE_COLUMNS, "working_set_bytes"]).assign(
-            case=[key[0] for key in self._keys],
-            seconds_before=self._changes.before,
-            seconds_after=self._changes.after,
-            ratio=self._changes.ratios,
-            ratio_low=low,
-            ratio_high=high,
-            verdict=[judge(1 / top, 1 / bottom) for bottom, top in zip(low, high, strict=True)],
+    def _sure(self) -> list[tuple[Change, Change]]:
+        """Each case's change in median and mean, with bounds that hold for all cases at once (Bonferroni)."""
+        tail = (1 - CONFIDENCE) / max(1, (~self._controls).sum())
+        return list(zip(self._bounded(self._medians, tail), self._bounded(self._means, tail), strict=True))
+
+    def _table(self) -> pd.DataFrame:
+        changes = self._bounded(self._medians, (1 - CONFIDENCE) / 2)
+        records = [record(pair.after) for pair in self._pairs]
+        return pd.DataFrame(records, columns=[*CASE_COLUMNS, "working_set_bytes"]).assign(
+            case=[pair.case for pair in self._pairs],
+            seconds_before=self._medians.before,
+            seconds_after=self._medians.after,
+            ratio=self._medians.ratios,
+            ratio_low=[change.low for change in changes],
+            ratio_high=[change.high for change in changes],
+            mean_ratio=self._means.ratios,
+            verdict=[judge(change, *sure) for change, sure in zip(changes, self._sure(), strict=True)],
         )
 
     @property
@@ -127,52 +129,90 @@ class Comparison:
         return [f"{fact}: {old[fact]} before, {new[fact]} after" for fact in facts if old[fact] != new[fact]]
 
     @property
+    def ranked(self) -> pd.DataFrame:
+        """`table` with the sure slow-downs first, then the sure gains, then the rest; the largest changes lead."""
+        order = pd.DataFrame(
+            {
+                "verdict": self.table["verdict"].map({"slower": 0, "faster": 1}).fillna(2),
+                "size": -abs(np.log(self.table["ratio"].astype(float))),
+            }
+        )
+        return self.table.loc[order.sort_values(["verdict", "size"]).index]
+
+    @property
+    def regressed(self) -> bool:
+        """Whether anything fails, can no longer be run, or is surely slower."""
+        return bool(self.failing or self.too_slow or (self.table["verdict"] == "slower").any())
+
+    @property
     def verdict(self) -> str:
-        sentences = []
+        return " ".join(self._sentences())
+
+    def _sentences(self) -> Iterator[str]:
         if self.failing:
-            sentences.append(f"FAIL: the later run fails {counted(len(self.failing), 'case')} ({self.failing[0]}).")
+            yield f"FAIL: the later run fails {counted(len(self.failing), 'case')} ({self.failing[0]})."
+        if self.too_slow:
+            yield f"Now too slow to run: {counted(len(self.too_slow), 'case')} ({self.too_slow[0]})."
         if differences := self.machine_differences:
-            sentences.append(
-                f"The machines differ, so these ratios compare hardware as well as code ({'; '.join(differences)})."
-            )
-        if self._keys:
-            tally = Counter(self.table["verdict"])
-            words = {"slower": "slower", "faster": "faster", "tie": f"within {UNCHANGED:.0%}", "unclear": "unclear"}
-            counts = ", ".join(f"{tally[verdict]:,} {word}" for verdict, word in words.items() if tally[verdict])
-            sentences.append(f"Times are {times(self.geometric_mean)} what they were (geometric mean): {counts}.")
-            if tally["slower"]:
-                worst = self.table["ratio"].where(self.table["verdict"] == "slower").idxmax()
-                sentences.append(f"The worst is {label(self._keys[worst])}, at {times(self.table['ratio'][worst])}.")
-            moved = np.where(self._controls, self._changes.ratios, self._crowding)
-            if (abs(np.log(moved)) > UNSTEADY).any():
-                sentences.append("The machine was unsteady, which may hide a change; measure both with --repeat 3.")
-        else:
-            sentences.append("No case was timed in both runs.")
+            yield f"The machines differ, so these ratios compare hardware as well as code ({'; '.join(differences)})."
+        if self._pairs:
+            yield from self._about_times()
+        elif not self.too_slow:
+            yield "No case was timed in both runs."
         for side, cases in ("earlier", self.only_before), ("later", self.only_after):
             if cases:
-                sentences.append(f"Timed in the {side} run only: {counted(len(cases), 'case')}.")
-        return " ".join(sentences)
+                yield f"Timed in the {side} run only: {counted(len(cases), 'case')}."
+
+    def _about_times(self) -> Iterator[str]:
+        table = self.table.assign(label=[pair.label for pair in self._pairs])
+        tally = Counter(table["verdict"])
+        counts = ", ".join(f"{tally[verdict]:,} {word}" for verdict, word in VERDICTS.items() if tally[verdict])
+        overall = f"are {times(self.geometric_mean)} what they were (geometric mean): {counts}."
+        settings = list(dict.fromkeys(pair.change for pair in self._pairs if pair.setting))
+        if settings:
+            yield f"With the change of {', '.join(first_few(settings, MAX_NAMED))}, times {overall}"
+        yield from changed(table, "slower")
+        yield from changed(table, "faster")
+        if not settings:
+            yield f"Times {overall}"
+        if single := table["ratio_low"].isna().sum():
+            yield f"There is no interval for {counted(single, 'case')} without repetitions."
+        if (abs(self._moves) > UNSTEADY).any():
+            yield "The machine was unsteady, which may hide a change; measure both with --repeat 3."
 
     def gate(self, fail_slower: float | str = "5%") -> Gate:
         """Fail for a slow-down whose lower bound, corrected for the number of cases, passes the threshold.
 
-        A failing kernel fails too, and so does whatever would make a pass meaningless.
+        A kernel that fails or has become too slow to run fails too. Whatever cannot be judged is inconclusive.
         """
-        limit = 1 + fraction(fail_slower)
-        low, _ = self._bounds((1 - CONFIDENCE) / max(1, (~self._controls).sum()))
-        low[self._controls] = 1
-        reasons = [
-            f"{label(key)}: {times(ratio)} the time, at least {times(bound)}"
-            for key, ratio, bound in zip(self._keys, self._changes.ratios, low, strict=True)
-            if bound > limit
-        ]
-        if not self._keys:
-            reasons.append("no case was timed in both runs")
-        if unknown := int(np.isnan(low).sum()):
-            reasons.append(f"{counted(unknown, 'case')} cannot be judged without repetitions (--benchmark_repetitions)")
+        threshold = fraction(fail_slower)
+        limit = 1 + threshold
+        failures = [*self.failing, *self.too_slow]
+        doubts = []
+        shown = self._bounded(self._medians, (1 - CONFIDENCE) / 2)
+        for pair, change, (median, mean), is_control in zip(
+            self._pairs, shown, self._sure(), self._controls, strict=True
+        ):
+            if is_control:
+                continue
+            if pair.after.threads > 1 and self._threads_count_differently():
+                doubts.append(f"{pair.label}: Google Benchmark divides a time by the threads only before release 1.9")
+            elif median.exceeds(limit):
+                failures.append(f"{pair.label}: {times(median.ratio)} the time{at_least(median)}")
+            elif mean.exceeds(limit):
+                failures.append(f"{pair.label}: some calls are slower: {times(mean.ratio)} the mean{at_least(mean)}")
+            elif reason := doubt(change, median, mean, limit):
+                doubts.append(f"{pair.label}: {reason}")
+        if not self._pairs and not failures:
+            doubts.append("no case was timed in both runs")
         if self.after.stopped:
-            reasons.append("the later run was stopped before its end")
-        return Gate([*self.failing, *reasons])
+            doubts.append("the later run was stopped before its end")
+        doubts += [f"{label(row)}: {reason}" for row, reason in self._lost if not row.peer]
+        doubts += [f"the machines differ ({difference})" for difference in self.machine_differences[:1]]
+        return Gate(threshold, failures, doubts)
+
+    def _threads_count_differently(self) -> bool:
+        return len({bool(side.context.get("time_divided_by_threads")) for side in (self.before, self.after)}) > 1
 
     def chart(self) -> Any:
         return import_module("perflab.views.charts").comparison(self)
@@ -182,3 +222,53 @@ class Comparison:
 
     def _ipython_display_(self) -> None:
         import_module("perflab.views.comparisons").show_comparison(self)
+
+
+def judge(change: Change, median: Change, mean: Change) -> str:
+    """`change` has the case's own interval; `median` and `mean` have the bounds that hold for all cases at once."""
+    band = 1 + UNCHANGED
+    if median.exceeds(band) or mean.exceeds(band):
+        return "slower"
+    if mean.ratio > DOUBTFUL:
+        return "unclear"
+    if median.inverse().exceeds(band):
+        return "faster"
+    return "tie" if change.low >= 1 / band and change.high <= band else "unclear"
+
+
+def at_least(change: Change) -> str:
+    return ", without repetitions" if np.isnan(change.low) else f", at least {times(change.low)}"
+
+
+def doubt(change: Change, median: Change, mean: Change, limit: float) -> str:
+    """Why a case that is not surely over the limit cannot pass either, if there is a reason."""
+    looks = f"{times(change.ratio)} the time"
+    if np.isnan(change.low):
+        return f"{looks}, which cannot be judged without repetitions (--benchmark_repetitions, --benchmark-min-rounds)"
+    too_wide = change.high > max(limit, DOUBTFUL if change.ratio > 1 else UNKNOWN)
+    perhaps_over = change.ratio > limit and median.low > 1
+    if too_wide or perhaps_over:
+        return f"{looks}, but anything from {times(change.low)} to {times(change.high)} is possible"
+    if mean.ratio > max(limit, DOUBTFUL):
+        return f"some calls look slower: {times(mean.ratio)} the mean, but that may be noise"
+    return ""
+
+
+def changed(table: pd.DataFrame, verdict: str) -> Iterator[str]:
+    """The kernels that surely became slower, or faster, with the largest change first; then that case."""
+    found = table[table["verdict"] == verdict]
+    if found.empty:
+        return
+    by_mean = (found["mean_ratio"] > found["ratio"] * (1 + UNCHANGED)) & (found["ratio_low"] <= 1 + UNCHANGED)
+    found = found.assign(by_mean=by_mean, size=found["ratio"].mask(by_mean, found["mean_ratio"]))
+    found = found.sort_values("size", ascending=verdict == "faster")
+    clauses = [
+        f"{kernel} takes {times(geometric_mean(own['size']))} the time in {counted(len(own), 'case')}"
+        for kernel, own in found.groupby("kernel", sort=False)
+    ]
+    yield f"{verdict.capitalize()}: {'; '.join(first_few(clauses, MAX_NAMED))}."
+    first = found.iloc[0]
+    detail = f"{duration(first['seconds_before'])} before, {duration(first['seconds_after'])} after"
+    if first["by_mean"]:
+        detail = f"by the mean, since only some calls are slower; the median is {detail}"
+    yield f"The {'worst' if verdict == 'slower' else 'best'} is {first['label']}, at {times(first['size'])} ({detail})."

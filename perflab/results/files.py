@@ -17,7 +17,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from perflab.measure.hardware.memory import free_bytes
 from perflab.measure.row import FAILED, TIMED, Row
 from perflab.model import choose
-from perflab.results.foreign import Foreign
+from perflab.results import foreign
 from perflab.results.table import RATES, is_timed
 from perflab.results.words import case_text, machine_of
 
@@ -187,10 +187,12 @@ def read(path: Path) -> tuple[list[Row], dict[str, Any]]:
         cause = "is empty or cut short" if str(error).startswith("EOF") else "is not readable as JSON"
         raise ValueError(f"{path} {cause}: {error}") from None
     if not isinstance(document, dict) or "benchmarks" not in document:
-        raise ValueError(f"{path} is neither perflab's nor Google Benchmark's JSON: it has no list of `benchmarks`")
+        raise ValueError(
+            f"{path} is neither perflab's nor Google Benchmark's nor pytest-benchmark's JSON: it has no `benchmarks`"
+        )
     try:
         if "perflab" not in document:
-            return Foreign.model_validate(document).contents(path.stem)
+            return foreign.contents(document, path.stem)
         return contents(document["perflab"])
     except ValidationError as error:
         first = error.errors()[0]

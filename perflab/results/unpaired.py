@@ -1,11 +1,12 @@
 """Intervals for the ratio of two times that were not measured together."""
 
-from collections.abc import Sequence
-from math import log, nan
-from statistics import median
+from collections.abc import Callable, Sequence
+from math import inf, isfinite, log, nan
+from statistics import fmean, median
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from perflab.measure.row import Row
 from perflab.measure.timing.statistics import TIE
@@ -13,7 +14,7 @@ from perflab.results.table import grouped
 
 CONFIDENCE = 0.95
 UNCHANGED = 0.05  # two runs never agree as closely as two kernels in one
-QUIETEST = 3  # allocations that stand for a run
+MIN_ALLOCATIONS = 3  # to say anything of the spread between them
 PROCESS_ERROR = 0.01  # where code lies in memory is the same throughout a run, so no spread within it shows this
 
 
@@ -26,42 +27,66 @@ def judge(low: float, high: float) -> str:
     return "tie" if low >= 1 / (1 + UNCHANGED) and high <= 1 + UNCHANGED else "unclear"
 
 
-def readings(row: Row) -> list[float]:
-    """The fastest round of each of the quietest allocations; another program's repetitions as they are.
+class Estimate(NamedTuple):
+    seconds: float
+    variance: float  # of its logarithm
+    freedom: float  # that variance's degrees of freedom
+    quiet: float  # the lower quartile of the readings behind it
 
-    Rounds on the same buffers share their page placement, so an allocation counts once. A busy neighbour only ever
-    adds time, and can outlast half of a case's rounds: pairing cancels that within a run, but not between runs.
+
+def readings(row: Row, average: Callable[[Sequence[float]], float]) -> list[float]:
+    """The average of each allocation's rounds; another program's repetitions as they are.
+
+    Rounds on the same buffers share their page placement and their neighbours, so an allocation counts once.
     """
     by_allocation = grouped(zip(row.allocations, row.samples, strict=False), lambda pair: pair[0])
-    if len(by_allocation) < QUIETEST:
+    if len(by_allocation) < MIN_ALLOCATIONS:
         return row.samples
-    return sorted(min(seconds for _, seconds in rounds) for rounds in by_allocation.values())[:QUIETEST]
+    return [average([seconds for _, seconds in rounds]) for rounds in by_allocation.values()]
 
 
-def estimate(row: Row) -> tuple[float, float, float]:
-    """A row's time, the squared error of its logarithm, and that error's degrees of freedom."""
-    values = readings(row)
+def estimate(seconds: float, values: Sequence[float]) -> Estimate:
     if len(values) < 2:
-        return row.seconds, nan, nan
-    logs = [log(seconds) for seconds in values]
-    mean, freedom = sum(logs) / len(logs), len(logs) - 1
-    variance = sum((each - mean) ** 2 for each in logs) / freedom
-    return median(values), variance / len(logs), freedom
+        return Estimate(seconds, nan, nan, seconds)
+    variance = float(np.var(np.log(values), ddof=1)) / len(values)
+    return Estimate(seconds, variance, len(values) - 1, sorted(values)[(len(values) - 1) // 4])
+
+
+def median_time(row: Row) -> Estimate:
+    """The time that the results' table gives. A file that has no rounds may still give its interval."""
+    if not row.samples and row.seconds_low > 0 and isfinite(row.seconds_high):
+        error = log(row.seconds_high / row.seconds_low) / 2 / ndtri((1 + CONFIDENCE) / 2)
+        return Estimate(row.seconds, error**2, inf, row.seconds)
+    return estimate(row.seconds, readings(row, median))
+
+
+def mean_time(row: Row) -> Estimate:
+    """Unlike the median, the mean moves when only some calls become slow."""
+    return estimate(fmean(row.samples) if row.samples else nan, readings(row, fmean))
 
 
 class Changes:
     """Welch's interval, on logarithms, for each time after over the time before."""
 
-    def __init__(self, before: Sequence[Row], after: Sequence[Row]) -> None:
-        (self.before, old, old_freedom), (self.after, new, new_freedom) = (
-            np.array([estimate(row) for row in rows]).reshape(-1, 3).T for rows in (before, after)
-        )
+    def __init__(
+        self, before: Sequence[Row], after: Sequence[Row], statistic: Callable[[Row], Estimate] = median_time
+    ) -> None:
+        self.before, old, old_freedom, quiet_before = np.reshape([statistic(row) for row in before], (-1, 4)).T
+        self.after, new, new_freedom, quiet_after = np.reshape([statistic(row) for row in after], (-1, 4)).T
         self.ratios = self.after / self.before
         variance = old + new + 2 * PROCESS_ERROR**2
         self.errors = np.sqrt(variance)
         self.freedom = variance**2 / np.maximum(old**2 / old_freedom + new**2 / new_freedom, 1e-15)
+        self._quiet_ratios = quiet_after / quiet_before
 
-    def bounds(self, tail: float) -> tuple[np.ndarray, np.ndarray]:
-        """The true ratio lies beyond each bound with probability `tail`."""
-        spread = np.exp(np.minimum(stdtrit(self.freedom, 1 - tail) * self.errors, 100))
-        return self.ratios / spread, self.ratios * spread
+    def bounds(self, tail: float, unrest: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """The true ratio lies beyond each bound with probability `tail` at most.
+
+        `unrest` is a further standard error, for what is known to have disturbed the runs.
+        A neighbour that is busy for most of a run only adds time, so the bounds also cover the runs' quiet spells.
+        """
+        width = np.hypot(stdtrit(self.freedom, 1 - tail) * self.errors, ndtri(1 - tail) * unrest)
+        spread = np.exp(np.minimum(width, 100))
+        return np.minimum(self.ratios / spread, self._quiet_ratios), np.maximum(
+            self.ratios * spread, self._quiet_ratios
+        )

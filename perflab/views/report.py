@@ -17,6 +17,7 @@ from perflab.results import Comparison, Results, load, words
 from perflab.results.table import grouped
 from perflab.runner.request import Request, listed
 from perflab.views import charts, display
+from perflab.views.comparisons import comparison_html
 
 MOST_ROWS = 1000  # in one table
 CHART_WIDTH = 800
@@ -90,17 +91,23 @@ class Report:
             outcome = f"PASS: {checked} checked against the reference, and none is wrong."
         else:
             outcome = f"{'Not everything' if rows and any(checks) else 'Nothing'} here was checked by perflab."
+        regressed = [
+            Path(file).name for file, each in zip(self.baseline_files, self.comparisons, strict=False) if each.regressed
+        ]
+        if regressed and not failed:
+            outcome = f"SLOWER than the baseline, {', '.join(regressed)}. {outcome.removeprefix('PASS: ')}"
         context = self.results[0].context
         subject = self.title if len(self.results) == 1 else words.counted(len(self.results), "workload")
         byline = ", ".join(filter(None, [words.machine_facts(context).get("CPU"), str(context.get("date", ""))[:10]]))
         title = f"<h1>Performance report: {escape(subject)}</h1>{display.notes_html([byline])}"
-        display.show_html(display.STYLE + display.page(title, display.verdict_html(outcome, not failed)), outcome)
+        verdict = display.verdict_html(outcome, not failed and not regressed)
+        display.show_html(display.STYLE + display.page(title, verdict), outcome)
 
     def show_findings(self) -> None:
         for heading, results, comparisons in self._each():
             about = display.notes_html([str(text)]) if (text := results.context.get("description")) else ""
             findings = [display.verdict_html(results.verdict, results.ok)]
-            findings += [display.verdict_html(AGAINST.format(each.verdict), not each.failing) for each in comparisons]
+            findings += [display.verdict_html(AGAINST.format(each.verdict), not each.regressed) for each in comparisons]
             display.show_html(display.page(heading, about, *findings), results.verdict)
 
     def show_correctness(self) -> None:
@@ -122,10 +129,7 @@ class Report:
             table = display.results_table(results, MOST_ROWS)
             show(heading, display.folded(words.counted(len(results), "row"), table, is_open=len(self.results) == 1))
             for each in comparisons:
-                before = display.notes_html([f"Timed before only: {case}" for case in each.only_before])
-                after = display.notes_html([f"Timed after only: {case}" for case in each.only_after])
-                table = display.table_html(each.table) + before + after
-                show(display.folded("Against the baseline", table, is_open=True))
+                show(display.folded("Against the baseline", comparison_html(each, MOST_ROWS), is_open=True))
 
     def show_machine(self) -> None:
         facts = [(results, words.machine_facts(results.context)) for results in self.results]

@@ -106,6 +106,9 @@ def test_compare_gates_only_when_asked(cli, row):
     assert r"\x1b[2J" in cli("compare before.json after.json").stdout
     options = ["", "--fail-slower 5%", "--fail-slower 30%", "--fail-slower 5"]
     assert [cli(f"compare before.json after.json {option}").exit_code for option in options] == [0, 1, 0, 2]
+    Results([row("tuned", 1.2 * US, name="\x1b[2J", slowdown=1.2)]).save("after.json")
+    done = cli("compare before.json after.json --fail-slower 5%")
+    assert done.exit_code == 3 and "INCONCLUSIVE" in done.stdout and "PASS" not in done.stdout
 
 
 def test_lab_copies_notebooks_and_keeps_an_edited_one(cli, tmp_path, monkeypatch):

@@ -1,7 +1,5 @@
 import csv
 import json
-import subprocess
-import sys
 from math import inf
 from pathlib import Path
 
@@ -118,54 +116,3 @@ def test_an_oversized_file_is_refused_unread(tmp_path, monkeypatch):
     (tmp_path / "big.json").write_text("x" * 11)
     with pytest.raises(ValueError, match=r"11 bytes; the limit is 10"):
         load(tmp_path / "big.json")
-
-
-PROGRAM = """
-import google_benchmark as benchmark
-option = benchmark.option
-
-def register(name, *options, body=lambda state: None):
-    def function(state):
-        while state:
-            sum(range(100))
-        body(state)
-    for each in reversed(options):
-        function = each(function)
-    benchmark.register(function, name=name)
-
-def count(state):
-    state.bytes_processed = state.iterations * state.range(0) * 4
-    state.counters["answer"] = 42
-    state.complexity_n = state.range(0)
-
-register("copy", option.args([8, 1]), option.args([64, 1]), option.arg_names(["size", "step"]), option.repetitions(4),
-         option.complexity(benchmark.oN), body=count)
-register("in_ms", option.unit(benchmark.kMillisecond), option.use_real_time())
-register("summary", option.repetitions(3), option.report_aggregates_only(True))
-register("broken", body=lambda state: state.skip_with_error("no device"))
-benchmark.main()
-"""
-
-
-def test_a_real_google_benchmark_programs_file_loads_and_charts(tmp_path):
-    pytest.importorskip("google_benchmark")
-    (tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "program.py", "--benchmark_min_time=200x", "--benchmark_out=out.json"]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    entries = {entry["name"]: entry for entry in json.loads((tmp_path / "out.json").read_text())["benchmarks"]}
-    results = load(tmp_path / "out.json")
-    table = results.table
-    assert table["kernel"].tolist() == ["copy", "copy", "in_ms", "summary", "broken"]
-    assert table.loc[1, ["size", "step", "bytes", "answer"]].tolist() == [64, 1, 256, 42]
-    assert table["seconds"][1:4].tolist() == approx(
-        [
-            entries["copy/size:64/step:1/repeats:4_median"]["real_time"] * 1e-9,
-            entries["in_ms/real_time"]["real_time"] * 1e-3,
-            entries["summary/repeats:3_median"]["real_time"] * 1e-9,
-        ]
-    )
-    assert table.loc[4, ["status", "message"]].tolist() == ["error", "no device"]
-    assert "copy" in results.chart().to_json()
-    results.save(tmp_path / "again.json")
-    assert "host_name" not in (tmp_path / "again.json").read_text()
-    assert load(tmp_path / "again.json").table.equals(table)

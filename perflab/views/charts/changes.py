@@ -31,10 +31,11 @@ def comparison(comparison: Comparison, width: int = style.WIDTH) -> style.Figure
         result=table.ratio.map("{:.3f}x the time".format),
         interval=between(table.ratio_low.map(words.times), table.ratio_high.map(words.times)),
         time=between(table.seconds_before.map(words.duration), table.seconds_after.map(words.duration)),
-        note=table.verdict,
+        note=table.verdict + table.mean_ratio.map(", {:.2f}x by the mean".format).where(table.mean_ratio.notna(), ""),
         rank=range(1, len(table) + 1),
     )
     sure_change = np.fmax(np.log(rows.low.fillna(rows.ratio)), -np.log(rows.high.fillna(rows.ratio)))
+    sure_change += rows.verdict.isin(["slower", "faster"])  # a change in only some calls leaves the ratio near 1
     named = rows.loc[sure_change.nlargest(MOST_NAMED).index].sort_values("rank")
 
     x = alt.X("ratio:Q", **style.log_axis("Time after / time before (left is faster)", span, style.TIMES))

@@ -109,7 +109,8 @@ class Readout(ipw.VBox):
                     None,
                 )
             comparison = compare(pinned, self.results)
-            return display.verdict_html(comparison.verdict), charts.comparison(comparison, width)
+            verdict = display.verdict_html(comparison.verdict, not comparison.regressed)
+            return verdict, charts.comparison(comparison, width)
         form = charts.form(self._outline)
         y, baseline = self._offer_metrics(form)
         x = self._offer_axes(form)
