@@ -16,13 +16,9 @@ def sum_pool(average_pool: Operator) -> tuple[Kernel, ...]:
     return (
         with_numpy.POOL,
         with_torch.POOL,
-        with_onnxruntime.ONNXRUNTIME.kernel(
-            with_onnxruntime.depthwise_convolution,
-            average_for_sum(with_onnxruntime.own_pooling, average_pool),
-            with_onnxruntime.unblocked_convolution,
-        ),
-        with_litert.LITERT.kernel(
-            with_litert.depthwise_convolution, average_for_sum(with_litert.own_pooling, average_pool)
+        *(
+            library.kernel(*module.CONVOLUTIONS, *(average_for_sum(each, average_pool) for each in module.POOLINGS))
+            for library, module in ((with_onnxruntime.ONNXRUNTIME, with_onnxruntime), (with_litert.LITERT, with_litert))
         ),
     )
 

@@ -141,13 +141,13 @@ def shifted_slices(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) ->
     steps.copy(result, out)
 
 
-def f32_product(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:
+def f32_product(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray, multiply: str = "matmul") -> None:
     """Every dtype goes through BLAS in f32. Packed weights are converted beforehand."""
     (a_scale, a_zero), (b_scale, b_zero), (output_scale, output_zero) = quants(case)
     alpha, beta = scalings(case)
     a, b = centred(steps, case, inputs, (a_zero, b_zero), np.float32)
     product = aligned(np.zeros(out.shape, np.float32)) if beta else f32_like(out)
-    steps.add("matmul", a, b, out=product)
+    steps.add(multiply, a, b, out=product)
     scale = alpha * a_scale * b_scale / output_scale
     if not beta:
         return steps.finish(case, product, out, scale, output_zero)
@@ -158,6 +158,13 @@ def f32_product(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> No
             steps.add("multiply", array, factor, out=array)
     steps.add("add", old, product, out=old)
     steps.copy(old, out)
+
+
+def product_with_transposed_weights(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:
+    """Packed weights may lie in whichever order BLAS is faster with."""
+    need(is_packed(case))
+    a, b = inputs
+    f32_product(steps, case, (a, aligned(b.copy("F" if b.flags.c_contiguous else "C"))), out)
 
 
 def centred(steps: Steps, case: Case, operands: Arrays, zero_points: tuple[int, int], dtype: type) -> list[np.ndarray]:

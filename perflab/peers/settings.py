@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,13 @@ from perflab.peers.variants import aligned
 
 Pair = tuple[int, int]
 Quant = tuple[float, int]
+
+
+class Geometry(NamedTuple):
+    window: Pair
+    stride: Pair
+    dilation: Pair
+    padding: Pair
 
 
 def is_quantised(case: Case) -> bool:
@@ -38,10 +46,8 @@ def scalings(case: Case) -> tuple[float, float]:
     return float(case.arguments["alpha"]), float(case.arguments["beta"])
 
 
-def geometry(case: Case) -> tuple[Pair, Pair, Pair, Pair]:
-    """Window, stride, dilation and padding."""
-    arguments = case.arguments
-    return arguments["window"], arguments["stride"], arguments["dilation"], arguments["padding"]
+def geometry(case: Case) -> Geometry:
+    return Geometry(*(case.arguments[name] for name in Geometry._fields))
 
 
 def spatial_axes(case: Case) -> Pair:

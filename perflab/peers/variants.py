@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from importlib import import_module
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,9 @@ class Library:
         return size * 4 // itemsize if case.dtype == "f16" or self.widens_bytes else size
 
     def kernel(self, *variants: Variant) -> Kernel:
+        sources = tuple({unwrap(each): each for each in variants}.values())  # several may wrap one function
         return Kernel(
-            self.name, Peer(self, variants), peer=True, requires=self.module, sources=variants, scratch=self.scratch
+            self.name, Peer(self, variants), peer=True, requires=self.module, sources=sources, scratch=self.scratch
         )
 
 

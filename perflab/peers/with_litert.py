@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from perflab.model import Arrays, Call, Case
 from perflab.peers.litert_model import ABSENT, Model, schema
+from perflab.peers.separable import separable, whole
 from perflab.peers.settings import (
+    Geometry,
     Quant,
     extremes,
     geometry,
@@ -20,7 +22,7 @@ from perflab.peers.settings import (
     spatial_axes,
     stored,
 )
-from perflab.peers.variants import Library, need, need_dense
+from perflab.peers.variants import Library, need
 
 LITERT = Library("litert", "ai_edge_litert", owns_buffers=True)
 
@@ -68,56 +70,65 @@ def whole_image_window(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
     return clamped_call(case, model, result, out)
 
 
-def windowed(case: Case, x: np.ndarray, out: np.ndarray, fill: float | None, add_node: Callable[..., Any]) -> Call:
+def windowed(
+    case: Case,
+    inputs: Arrays,
+    out: np.ndarray,
+    passes: Sequence[Geometry],
+    fill: float | None,
+    add_node: Callable[..., None],
+) -> Call:
     """LiteRT's windows take nhwc, and either no padding or the one that it calls SAME. Anything else is more nodes."""
-    need_dense(x)
-    model, (window, stride, dilation, padding) = Model(case.threads), map(np.array, geometry(case))
-
-    image, (images, *size, channels) = model.feed(x), case.shape
+    model, (images, *size, channels) = Model(case.threads), case.shape
+    image = model.feed(inputs[0])
     if case.layout == "nchw":
-        image = model.transposed(image, (0, 2, 3, 1), x.dtype)
-    pooled = [out.shape[axis] for axis in spatial_axes(case)]
-    overhang = np.maximum((np.array(pooled) - 1) * stride + (window - 1) * dilation + 1 - size, 0)
-    same = padding.any() and all(pooled == -(-np.array(size) // stride)) and all(overhang // 2 == padding)
-    if padding.any() and not same:
-        need(fill is not None, "has only the padding that it calls SAME")
-        value = [model.constant(np.array(fill, x.dtype))] if fill else []
-        margins = model.constant(np.array([(0, 0), *zip(padding, padding, strict=True), (0, 0)], np.int32))
-        padded = model.tensor((images, *(size + 2 * padding), channels), x.dtype)
-        image = model.node("PADV2" if value else "PAD", [image, margins, *value], padded)
-    result = model.tensor((images, *pooled, channels), x.dtype)
-    mode = schema.Padding.SAME if same else schema.Padding.VALID
-    add_node(model, image, result, padding=mode, strideH=int(stride[0]), strideW=int(stride[1]))
+        image = model.transposed(image, (0, 2, 3, 1), out.dtype)
+    for each in passes:
+        window, stride, dilation, padding = map(np.array, each)
+        extent = (window - 1) * dilation + 1
+        pooled = (size + 2 * padding - extent) // stride + 1
+        overhang = np.maximum((pooled - 1) * stride + extent - size, 0)
+        same = padding.any() and all(pooled == -(-np.array(size) // stride)) and all(overhang // 2 == padding)
+        if padding.any() and not same:
+            need(fill is not None, "has only the padding that it calls SAME")
+            value = [model.constant(np.array(fill, out.dtype))] if fill else []
+            margins = model.constant(np.array([(0, 0), *zip(padding, padding, strict=True), (0, 0)], np.int32))
+            padded = model.tensor((images, *(size + 2 * padding), channels), out.dtype)
+            image = model.node("PADV2" if value else "PAD", [image, margins, *value], padded)
+        size = pooled.tolist()
+        result = model.tensor((images, *size, channels), out.dtype)
+        mode = schema.Padding.SAME if same else schema.Padding.VALID
+        add_node(model, each, image, result, padding=mode, strideH=each.stride[0], strideW=each.stride[1])
+        image = result
     if case.layout == "nchw":
-        model.transposed(result, (0, 3, 1, 2), x.dtype)
+        model.transposed(image, (0, 3, 1, 2), out.dtype)
     return model.call(out)
 
 
-def own_pooling(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
-    (height, width), _, dilation, _ = geometry(case)
-    need(dilation == (1, 1), "has no dilated pooling")
+def own_pooling(case: Case, inputs: Arrays, out: np.ndarray, passes: Sequence[Geometry]) -> Call:
+    need(geometry(case).dilation == (1, 1), "has no dilated pooling")
     operator, fill = (
         ("MAX_POOL_2D", extremes(case)[0]) if case.operator.name == "max_pool" else ("AVERAGE_POOL_2D", None)
     )
 
-    def pool(model: Model, image: int, result: int, **options: Any) -> None:
+    def pool(model: Model, each: Geometry, image: int, result: int, **options: Any) -> None:
+        height, width = each.window
         model.node(operator, [image], result, "Pool2DOptions", filterHeight=height, filterWidth=width, **options)
 
-    return windowed(case, inputs[0], out, fill, pool)
+    return windowed(case, inputs, out, passes, fill, pool)
 
 
-def depthwise_convolution(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
-    window, _, dilation, padding = geometry(case)
+def depthwise_convolution(case: Case, inputs: Arrays, out: np.ndarray, passes: Sequence[Geometry]) -> Call:
     is_sum, channels = case.operator.name == "sum_pool", case.shape[3]
-    need(is_sum or (case.operator.name == "average_pool" and padding == (0, 0)))
-    weights = np.full((1, *window, channels), 1 if is_sum else 1 / np.prod(window), out.dtype)
+    need(is_sum or (case.operator.name == "average_pool" and geometry(case).padding == (0, 0)))
 
-    def convolve(model: Model, image: int, result: int, **options: Any) -> None:
+    def convolve(model: Model, each: Geometry, image: int, result: int, **options: Any) -> None:
+        weights = np.full((1, *each.window, channels), 1 if is_sum else 1 / np.prod(each.window), out.dtype)
         operands = [image, model.constant(weights), model.constant(np.zeros(channels, out.dtype))]
-        options |= {"depthMultiplier": 1, "dilationHFactor": dilation[0], "dilationWFactor": dilation[1]}
+        options |= {"depthMultiplier": 1, "dilationHFactor": each.dilation[0], "dilationWFactor": each.dilation[1]}
         model.node("DEPTHWISE_CONV_2D", operands, result, "DepthwiseConv2DOptions", **options)
 
-    return windowed(case, inputs[0], out, 0, convolve)
+    return windowed(case, inputs, out, passes, 0, convolve)
 
 
 def fully_connected(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
@@ -147,5 +158,7 @@ def batch_matmul(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
 
 RELU = LITERT.kernel(relu, maximum)
 GLOBAL_AVERAGE_POOL = LITERT.kernel(mean, whole_image_window)
-POOL = LITERT.kernel(own_pooling, depthwise_convolution)
+POOLINGS = (whole(own_pooling), separable(own_pooling))
+CONVOLUTIONS = (whole(depthwise_convolution), separable(depthwise_convolution))
+POOL = LITERT.kernel(*POOLINGS, *CONVOLUTIONS)
 GEMM = LITERT.kernel(fully_connected, batch_matmul)

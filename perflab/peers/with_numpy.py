@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from perflab.model import Arrays, Case
 from perflab.peers import array_steps
 from perflab.peers.array_steps import Steps
-from perflab.peers.settings import spatial_axes
+from perflab.peers.settings import extremes, spatial_axes
 from perflab.peers.variants import Library, aligned, need
 
 MINUS_INFINITY_BITS = -1024  # f16 as int16: every other negative number is below this, and every NaN above
@@ -44,6 +44,14 @@ def maximum_with_array(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray
 
 
 @recorded
+def clip_both_sides(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:
+    """With two scalar bounds `clip` has a loop of its own. With one it calls `maximum`."""
+    need(case.dtype != "f16")
+    bounds = map(out.dtype.type, (case.params.get("zero_point", 0), extremes(case)[1]))
+    steps.add(np.ndarray.clip, inputs[0], *bounds, out=out)
+
+
+@recorded
 def mask_the_bits(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:
     """NumPy has no vector loops for f16, but it does for int16."""
     need(case.dtype == "f16")
@@ -59,11 +67,18 @@ def einsum_then_scale(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray)
     array_steps.sums_to_means(steps, case, out, out)
 
 
-RELU = NUMPY.kernel(maximum_with_array, maximum_with_scalar, mask_the_bits)
+@recorded
+def dot(steps: Steps, case: Case, inputs: Arrays, out: np.ndarray) -> None:
+    """It costs less to call than `matmul`, but clears its output first."""
+    need(out.flags.c_contiguous)
+    array_steps.f32_product(steps, case, inputs, out, "dot")
+
+
+RELU = NUMPY.kernel(maximum_with_array, maximum_with_scalar, clip_both_sides, mask_the_bits)
 GLOBAL_AVERAGE_POOL = NUMPY.kernel(
     recorded(array_steps.product_with_ones), recorded(array_steps.sum_then_scale), einsum_then_scale
 )
 POOL = NUMPY.kernel(recorded(array_steps.shifted_slices))
-GEMM = NUMPY.kernel(recorded(array_steps.f32_product))
+GEMM = NUMPY.kernel(recorded(array_steps.f32_product), dot, recorded(array_steps.product_with_transposed_weights))
 # An output is held as both f32 and f64.
 BNNM = replace(NUMPY.kernel(recorded(array_steps.exact_bnnm)), scratch=lambda case: 12 * case.cost.working_set_bytes)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from perflab.model import Arrays, Call, Case, Skip, StandIn
+from perflab.peers.separable import separable, whole
 from perflab.peers.settings import (
+    Geometry,
     Quant,
     extremes,
     flipped,
@@ -86,12 +89,12 @@ class Graph:
             self.node("Clip", result, *np.clip(self.case.params["clamp"], *extremes(self.case)).astype(out.dtype))
         return self.call(out)
 
-    def in_nchw(self, x: np.ndarray, operator: str, *constants: Any, **attributes: Any) -> str:
+    def to_nchw(self, x: np.ndarray) -> str:
         """ONNX's image operators take nchw. The optimiser folds the transposes away where it has an nhwc kernel."""
-        if self.case.layout == "nchw":
-            return self.node(operator, self.feed(x), *constants, **attributes)
-        image = self.node("Transpose", self.feed(x), perm=(0, 3, 1, 2))
-        return self.node("Transpose", self.node(operator, image, *constants, **attributes), perm=(0, 2, 3, 1))
+        return self.feed(x) if self.case.layout == "nchw" else self.node("Transpose", self.feed(x), perm=(0, 3, 1, 2))
+
+    def from_nchw(self, image: str) -> str:
+        return image if self.case.layout == "nchw" else self.node("Transpose", image, perm=(0, 2, 3, 1))
 
 
 def scale_and_zero(quant: Quant, like: np.ndarray) -> tuple[Any, Any]:
@@ -123,7 +126,7 @@ def global_average_pool(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
         layout = {"domain": CONTRIB, "channels_last": int(case.layout == "nhwc")}
         result = graph.node("QLinearGlobalAveragePool", graph.feed(inputs[0]), *constants, **layout)
     else:
-        result = graph.in_nchw(inputs[0], "GlobalAveragePool")
+        result = graph.from_nchw(graph.node("GlobalAveragePool", graph.to_nchw(inputs[0])))
     return graph.clamped_call(result, one_pixel(case, out))
 
 
@@ -142,39 +145,47 @@ def product_with_ones(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
     return graph.clamped_call(result, out[:, None])
 
 
-def window_attributes(case: Case) -> dict[str, Any]:
-    window, stride, dilation, padding = geometry(case)
-    return {"kernel_shape": window, "strides": stride, "dilations": dilation, "pads": padding * 2}
+def window_attributes(each: Geometry) -> dict[str, Any]:
+    return {"kernel_shape": each.window, "strides": each.stride, "dilations": each.dilation, "pads": each.padding * 2}
 
 
-def own_pooling(case: Case, inputs: Arrays, out: np.ndarray, blocked_layout: bool = True) -> Call:
+def own_pooling(
+    case: Case, inputs: Arrays, out: np.ndarray, passes: Sequence[Geometry], blocked_layout: bool = True
+) -> Call:
     window, _, _, padding = geometry(case)
     need(all(np.less(padding, window)), "needs the padding to be smaller than the window")
     graph = Graph(case, blocked_layout)
-    graph.in_nchw(
-        inputs[0], "MaxPool" if case.operator.name == "max_pool" else "AveragePool", **window_attributes(case)
-    )
+    operator = "MaxPool" if case.operator.name == "max_pool" else "AveragePool"
+    image = graph.to_nchw(inputs[0])
+    for each in passes:
+        image = graph.node(operator, image, **window_attributes(each))
+    graph.from_nchw(image)
     return graph.call(out)
 
 
-def depthwise_convolution(case: Case, inputs: Arrays, out: np.ndarray, blocked_layout: bool = True) -> Call:
-    window, _, _, padding = geometry(case)
+def depthwise_convolution(
+    case: Case, inputs: Arrays, out: np.ndarray, passes: Sequence[Geometry], blocked_layout: bool = True
+) -> Call:
     is_sum = case.operator.name == "sum_pool"
-    need(is_sum or (case.operator.name == "average_pool" and padding == (0, 0) and case.dtype == "f32"))
+    need(is_sum or (case.operator.name == "average_pool" and geometry(case).padding == (0, 0) and case.dtype == "f32"))
     graph, channels = Graph(case, blocked_layout), case.shape[3]
-    weights = np.full((channels, 1, *window), 1 if is_sum else 1 / np.prod(window), out.dtype)
-    graph.in_nchw(inputs[0], "Conv", weights, group=channels, **window_attributes(case))
+    image = graph.to_nchw(inputs[0])
+    for each in passes:
+        weights = np.full((channels, 1, *each.window), 1 if is_sum else 1 / np.prod(each.window), out.dtype)
+        image = graph.node("Conv", image, weights, group=channels, **window_attributes(each))
+    graph.from_nchw(image)
     return graph.call(out)
 
 
-def unblocked_pooling(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
+def unblocked_pooling(case: Case, inputs: Arrays, out: np.ndarray, passes: Sequence[Geometry]) -> Call:
     """The optimiser reorders a lone node's arrays into blocks of channels and back, which does not always pay."""
     need(not is_quantised(case))
-    return own_pooling(case, inputs, out, blocked_layout=False)
+    return own_pooling(case, inputs, out, passes, blocked_layout=False)
 
 
-def unblocked_convolution(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
-    return depthwise_convolution(case, inputs, out, blocked_layout=False)
+def unblocked_convolution(case: Case, inputs: Arrays, out: np.ndarray, passes: Sequence[Geometry]) -> Call:
+    need(case.operator.name == "sum_pool")
+    return depthwise_convolution(case, inputs, out, passes, blocked_layout=False)
 
 
 def operands(graph: Graph, a: np.ndarray, b: np.ndarray) -> tuple[str, Any, dict[str, int]]:
@@ -218,5 +229,7 @@ def unsigned_by_signed(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
 
 RELU = ONNXRUNTIME.kernel(relu, maximum)
 GLOBAL_AVERAGE_POOL = ONNXRUNTIME.kernel(global_average_pool, reduce_mean, product_with_ones)
-POOL = ONNXRUNTIME.kernel(own_pooling, depthwise_convolution, unblocked_pooling)
+POOLINGS = (whole(own_pooling), separable(own_pooling), whole(unblocked_pooling))
+CONVOLUTIONS = (whole(depthwise_convolution), separable(depthwise_convolution), whole(unblocked_convolution))
+POOL = ONNXRUNTIME.kernel(*POOLINGS, *CONVOLUTIONS)
 GEMM = ONNXRUNTIME.kernel(gemm, unsigned_by_signed, quantised_gemm)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,18 @@ import numpy as np
 from perflab.model import Arrays, Call, Case, StandIn
 from perflab.peers import array_steps
 from perflab.peers.array_steps import Steps
-from perflab.peers.settings import Quant, flipped, geometry, is_packed, is_quantised, quants, scalings, spatial_axes
+from perflab.peers.separable import separable, whole
+from perflab.peers.settings import (
+    Geometry,
+    Quant,
+    flipped,
+    geometry,
+    is_packed,
+    is_quantised,
+    quants,
+    scalings,
+    spatial_axes,
+)
 from perflab.peers.variants import Lazy, Library, aligned, need, need_dense
 from perflab.peers.with_numpy import MINUS_INFINITY_BITS
 
@@ -51,6 +62,14 @@ def returning_image(case: Case, function: Callable[..., Any], *args: Any) -> Cal
     return returning(function, *args, restore=lambda y: y.transpose(0, 2, 3, 1) if case.layout == "nhwc" else y)
 
 
+def chained(function: Callable[..., Any], x: Any, settings: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """A function and its arguments, which apply `function` to `x` with one or two settings in turn."""
+    if len(settings) == 1:
+        return function, x, *settings[0]
+    first, second = settings
+    return (lambda: function(function(x, *first), *second),)
+
+
 def has_onednn(case: Case) -> bool:
     return torch.backends.mkldnn.is_available() and (
         case.dtype != "f16" or torch.ops.mkldnn._is_mkldnn_fp16_supported()
@@ -88,17 +107,20 @@ def quantised_mean(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
     return returning(torch._adaptive_avg_pool2d, x, (1, 1), restore=lambda y: y.reshape(out.shape))
 
 
-def own_pooling(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
-    window, stride, dilation, padding = geometry(case)
+def own_pooling(case: Case, inputs: Arrays, out: np.ndarray, passes: Sequence[Geometry]) -> Call:
+    window, _, dilation, padding = geometry(case)
     need(all(2 * pad <= size for pad, size in zip(padding, window, strict=True)))
     x = as_nchw(case, inputs[0])
     if case.operator.name == "max_pool":
         image = quantised(x, (1.0, 0)) if is_quantised(case) else tensor(x)
-        return returning_image(case, torch.max_pool2d, image, window, stride, padding, dilation)
+        settings = [(each.window, each.stride, each.padding, each.dilation) for each in passes]
+        return returning_image(case, *chained(torch.max_pool2d, image, settings))
     need(dilation == (1, 1))
     divisor = 1 if case.operator.name == "sum_pool" else None
-    pool = partial(torch._C._nn.avg_pool2d, out=tensor(as_nchw(case, out)))
-    return Call(pool, (tensor(x), window, stride, padding, False, False, divisor))
+    averages = [(each.window, each.stride, each.padding, False, False, divisor) for each in passes]
+    if len(passes) > 1:
+        return returning_image(case, *chained(torch._C._nn.avg_pool2d, tensor(x), averages))
+    return Call(partial(torch._C._nn.avg_pool2d, out=tensor(as_nchw(case, out))), (tensor(x), *averages[0]))
 
 
 def depthwise_convolution(case: Case, inputs: Arrays, out: np.ndarray) -> Call:
@@ -195,7 +217,15 @@ GLOBAL_AVERAGE_POOL = TORCH.kernel(
     recorded(array_steps.product_with_ones),
     recorded(array_steps.sum_then_scale),
 )
-POOL = TORCH.kernel(own_pooling, depthwise_convolution, recorded(array_steps.shifted_slices))
+POOL = TORCH.kernel(
+    whole(own_pooling), separable(own_pooling), depthwise_convolution, recorded(array_steps.shifted_slices)
+)
 GEMM = TORCH.kernel(
-    addmm, onednn_linear, fbgemm_linear, onednn_qlinear, int8_product, recorded(array_steps.f32_product)
+    addmm,
+    onednn_linear,
+    fbgemm_linear,
+    onednn_qlinear,
+    int8_product,
+    recorded(array_steps.f32_product),
+    recorded(array_steps.product_with_transposed_weights),
 )

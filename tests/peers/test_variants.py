@@ -29,6 +29,7 @@ WINDOWS = [
     {"window": 3, "padding": 1},
     {"window": (3, 2), "dilation": (2, 3), "padding": (2, 0)},
     {"window": (2, 1), "stride": 3},
+    {"window": (4, 3), "stride": (1, 2), "dilation": (2, 1), "padding": (1, 1)},
 ]
 
 
@@ -97,12 +98,15 @@ def test_every_variant_is_right(name, kernel):
         assert all(ran_and_was_right(kernel, kernel.prepare, case) for case in CASES[name])
         return
     served = {
-        case
+        (variant, case.dtype)
         for variant in kernel.prepare.variants
         for case in CASES[name]
         if ran_and_was_right(kernel, lambda *args, variant=variant: kernel.prepare.usable(variant, *args), case)
     }
-    assert {case.dtype for case in served} >= supported_dtypes(name, kernel)
+    assert {dtype for _, dtype in served} >= supported_dtypes(name, kernel)
+    if name not in ("gemm", "bnnm"):  # some of their variants are for other CPUs
+        unused = set(kernel.prepare.variants) - {variant for variant, _ in served}
+        assert all(name != "sum_pool" and "convolution" in variant.__name__ for variant in unused)
 
 
 @pytest.mark.parametrize(("name", "kernel"), PEERS)
