@@ -165,5 +165,4 @@ def _pose(x: np.ndarray, zero_point: int) -> arrays.Problem:
 
 def relu(x: Any, zero_point: int = 0, *, out: np.ndarray | None = None, threads: int = 1) -> np.ndarray:
     """`max(x, 0)` for float32 and float16, `max(x, zero_point)` for uint8 and int8. NaN stays; `out` may be `x`."""
-    x = np.asarray(x)
     return arrays.apply(_pose, (x,), out, threads, (zero_point,))

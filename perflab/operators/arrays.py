@@ -1,9 +1,11 @@
 """Run a tuned kernel on a user's arrays: refuse what is wrong, copy what it cannot address, and remember the rest."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from perflab import simd
 from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape, whole_number
 
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_ARRAY = np.ndarray
+_SCALARS = (int, float, str, type(None), np.number)
 _MOST_PLANS = 512
 _MOST_COPY_BYTES = 2 << 20
 
@@ -72,7 +76,36 @@ def is_contiguous(x: np.ndarray) -> bool:
     return x.flags.c_contiguous
 
 
+@cache
+def _beyond_values(kind: type) -> str:
+    """What arrays of this class mean that their bare values do not say, if anything."""
+    for name, meaning in (("mask", "a mask"), ("unit", "a unit"), ("units", "a unit")):
+        if hasattr(kind, name) and not callable(getattr(kind, name)):
+            return meaning
+    if issubclass(kind, np.ndarray) and kind.__array_ufunc__ is not np.ndarray.__array_ufunc__:
+        return "arithmetic of its own"
+    return ""
+
+
+def _refuse_more_than_values(x: Any, role: str) -> None:
+    kind: type = type(x)
+    if isinstance(x, list | tuple):
+        for each in x:
+            _refuse_more_than_values(each, role)
+    elif meaning := _beyond_values(kind):
+        raise ValueError(f"{role} is a {kind.__name__}, which has {meaning} that would be lost; pass a plain array")
+
+
+def as_array(x: Any) -> np.ndarray:
+    """`np.asarray`, unless that would change what `x` means."""
+    if type(x) is _ARRAY:
+        return x
+    _refuse_more_than_values(x, "an input")
+    return np.asarray(x)
+
+
 def validate_out(out: Any, shape: Shape, dtype: np.dtype) -> None:
+    _refuse_more_than_values(out, "out")
     if not isinstance(out, np.ndarray) or out.shape != shape or out.dtype.newbyteorder("=") != dtype:
         given = f"{out.dtype} {out.shape}" if isinstance(out, np.ndarray) else type(out).__name__
         raise ValueError(f"out must be a {dtype} array of shape {shape}, not {given}")
@@ -85,7 +118,7 @@ def validate_out(out: Any, shape: Shape, dtype: np.dtype) -> None:
         reach += stride * (length - 1)
 
 
-def _refuse_overlap(inputs: Arrays, out: np.ndarray, in_place: bool) -> None:
+def _refuse_overlap(inputs: Sequence[np.ndarray], out: np.ndarray, in_place: bool) -> None:
     owner = out if out.base is None else out.base
     for x in inputs:
         other = x if x.base is None else x.base
@@ -97,32 +130,52 @@ def _refuse_overlap(inputs: Arrays, out: np.ndarray, in_place: bool) -> None:
             raise ValueError("out overlaps an input; give it memory of its own")
 
 
+def _frozen(setting: Any) -> Any:
+    """What a setting holds now, in plain values. A tensor is hashed by its identity, which outlasts its value."""
+    if isinstance(setting, list | tuple):
+        return tuple(map(_frozen, setting))
+    if isinstance(setting, _SCALARS) or not hasattr(setting, "tolist"):
+        return setting
+    _refuse_more_than_values(setting, "a parameter")
+    return setting.item() if math.prod(getattr(setting, "shape", (0,))) == 1 else _frozen(setting.tolist())
+
+
+def _is_frozen(setting: Any) -> bool:
+    return all(map(_is_frozen, setting)) if type(setting) is tuple else isinstance(setting, _SCALARS)
+
+
 def apply(
-    pose: Callable[..., Problem], inputs: Arrays, out: Any, threads: int, settings: tuple[Any, ...]
+    pose: Callable[..., Problem], inputs: Sequence[Any], out: Any, threads: int, settings: tuple[Any, ...]
 ) -> np.ndarray:
     """Run the problem `pose(*inputs, *settings)`. A call like an earlier one goes straight to the kernel.
 
-    Each line here is a few percent of a small call, hence the lack of loops and helpers.
+    Each line here is a few percent of a small call, hence the lack of helpers.
     """
-    first, last = inputs[0], inputs[-1]
+    key: Any = (pose, settings, threads)
+    may_overlap = False
+    for x in inputs:
+        if type(x) is not _ARRAY:
+            return apply(pose, tuple(map(as_array, inputs)), out, threads, settings)
+        key += (x.dtype, x.shape, x.strides)
+        if x is out or x.base is not None:
+            may_overlap = True
     try:
-        key: Any = (pose, settings, threads, first.dtype, first.shape, first.strides)
-        if last is not first:
-            key += (last.dtype, last.shape, last.strides)
         if out is not None:
             key += (out.dtype, out.shape, out.strides, out.flags.writeable, type(out))
         plan = _plans.known.get(key)
     except (TypeError, AttributeError):  # a list among the settings, or an `out` that is no array
-        if list in map(type, settings):
-            frozen = tuple(tuple(each) if type(each) is list else each for each in settings)
-            return apply(pose, inputs, out, threads, frozen)
-        key = plan = None
+        plan = None
     if plan is None:
-        return _first_time(pose, inputs, out, threads, settings, key)
+        given = (threads, settings)
+        if _is_frozen(given):
+            return _first_time(pose, tuple(inputs), out, threads, settings, key)
+        if _is_frozen(frozen := _frozen(given)):
+            return apply(pose, inputs, out, *frozen)
+        return _first_time(pose, tuple(inputs), out, threads, settings, key=None)
     entry, rest, problem = plan
     if out is None:
-        out = np.empty(problem.out_shape, first.dtype)
-    elif out is first or out is last or not (first.base is last.base is out.base is None):
+        out = np.empty(problem.out_shape, x.dtype)
+    elif may_overlap or out.base is not None:
         _refuse_overlap(inputs, out, problem.in_place)
     entry(*inputs, out, *rest)
     return out

@@ -3,6 +3,7 @@
 import itertools
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from numba.core import event
 from numpy.testing import assert_allclose, assert_array_equal
 
 import perflab
-from perflab.operators import OPERATORS
+from perflab.operators import OPERATORS, arrays
 
 DTYPES = [np.float32, np.float16, np.uint8, np.int8]
 FORMS = ["plain", "unaligned", "strided", "padded", "reversed", "transposed", "swapped", "odd strides"]
@@ -111,6 +112,44 @@ def test_a_mean_of_millions_neither_drifts_nor_overflows(layout, channels):
 def test_halves_round_to_even_before_the_zero_point_is_added():
     x = np.uint8([[[0, 1, 2, 3], [1, 2, 3, 4]]])
     assert perflab.global_average_pool(x, input_quant=(1, 0), output_quant=(1, 1)).tolist() == [[1, 3, 3, 5]]
+
+
+def ladder_results(name, dtype, layout, shape, inputs, **params):
+    operator = OPERATORS[name]
+    case = operator.case(dtype, layout, shape, **params)
+    for kernel in operator.kernels:
+        if kernel.name in ("scalar", "auto", "loop-order", "tuned"):
+            out = operator.output(case)
+            kernel.prepare(case, inputs, out)()
+            yield out
+
+
+def exactly(sums, factor):
+    return np.reshape([round(int(total) * factor) for total in sums.flat], sums.shape)  # a Fraction's tie goes to even
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+@pytest.mark.parametrize("positions", [6, 14, 28, 30, 196, 3002, 8190, 8191, 65_534, 400_006])
+def test_every_kernel_rounds_a_mean_at_or_beside_a_tie_exactly(layout, positions):
+    levels = np.arange(0, 255, 1 if positions < 4000 else 23, dtype=np.uint8)
+    x = np.tile(levels, (3, 1, positions, 1))
+    for image in range(3):
+        x[image, :, : positions // 2 + image - 1] += 1
+    expected = exactly(x.sum((1, 2)), Fraction(1, positions))
+    inputs = (x if layout == "nhwc" else x.transpose(0, 3, 1, 2).copy(),)
+    quants = {"input_quant": (0.1, 0), "output_quant": (0.1, 0)}
+    for out in ladder_results("global_average_pool", "qu8", layout, x.shape, inputs, **quants):
+        assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize(("k", "weight"), [(1, 7), (3, 7), (41, 1), (15, 3), (1027, 251), (9001, 255)])
+def test_every_kernel_rounds_the_ties_of_a_product_to_even(k, weight):
+    a = np.arange(256, dtype=np.uint8).repeat(k).reshape(256, k)
+    b = np.full((k, 19), weight, np.uint8)
+    quants = {"a_quant": (1, 30), "b_quant": (1, 0), "output_quant": (2 * k * weight, 51)}
+    expected = np.rint((np.arange(256) - 30) / 2).repeat(19).reshape(256, 19) + 51
+    for out in ladder_results("gemm", "qu8", "nn", (256, 19, k), (a, b), **quants):
+        assert_array_equal(out, expected)
 
 
 def pairs(low, high):
@@ -286,6 +325,88 @@ def test_a_list_means_what_a_tuple_does():
 
 IMAGE, BYTES, SQUARE = np.ones((1, 4, 4, 2), np.float32), np.ones((1, 4, 4, 2), np.uint8), np.ones((4, 4), np.float32)
 UNIT = (1.0, 0)
+
+
+class Cell:
+    """Hashed by identity, like a tensor."""
+
+    def __init__(self, values):
+        self.values = values
+
+    def __setitem__(self, place, value):
+        self.values[place] = value
+
+    def __float__(self):
+        return self.values[0]
+
+
+def tensor(values):
+    return pytest.importorskip("torch").tensor(values)
+
+
+@pytest.mark.parametrize(
+    ("holder", "as_clamp"),
+    [
+        (tensor, lambda held: (0, held)),
+        (tensor, lambda held: [0, held[0]]),
+        (np.array, lambda held: (0, held[0, ...])),
+        (Cell, lambda held: (0, held)),
+    ],
+)
+def test_a_parameter_changed_in_place_gets_no_old_plan(holder, as_clamp):
+    held = holder([6.0])
+    clamp = as_clamp(held)
+    for top in (6.0, 6.0, 3.0, 6.0):
+        held[0] = top
+        assert (perflab.global_average_pool(IMAGE * 9, clamp=clamp) == top).all()
+
+
+def test_a_plan_is_for_all_of_its_inputs():
+    def pose(*inputs):
+        raise LookupError
+
+    first, middle, last, out = (np.ones(4, np.float32) for _ in range(4))
+    described = (first.dtype, first.shape, first.strides)
+    problem = arrays.Problem(None, (4,), None, None, ())
+    arrays._plans.known[(pose, (), 1, *described * 4, True, np.ndarray)] = (lambda *given: None, (), problem)
+    assert arrays.apply(pose, (first, middle, last), out, 1, ()) is out
+    with pytest.raises(LookupError):
+        arrays.apply(pose, (first, middle[:2], last), out, 1, ())
+    with pytest.raises(ValueError, match="overlaps"):
+        arrays.apply(pose, (first, out[:], last), out, 1, ())
+
+
+class Metres(np.ndarray):
+    unit = "m"
+
+
+class Modular(np.ndarray):
+    def __array_ufunc__(self, *args, **keywords):
+        return NotImplemented
+
+
+@pytest.mark.parametrize(("kind", "lost"), [(np.ma.MaskedArray, "mask"), (Metres, "unit"), (Modular, "arithmetic")])
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (perflab.relu, IMAGE),
+        (perflab.global_average_pool, IMAGE),
+        (lambda x, **out: perflab.max_pool(x, 2, **out), IMAGE),
+        (lambda x, **out: perflab.gemm(SQUARE, x, **out), SQUARE),
+        (lambda x, **out: perflab.bnnm(x, BYTES[0, 0], **out), BYTES[0, 0]),
+    ],
+)
+def test_an_array_that_means_more_than_its_values_is_refused(function, x, kind, lost):
+    out = function(x, out=function(x))
+    for source, destination in ((x.view(kind), None), (list(x.view(kind)), None), (x, out.view(kind))):
+        with pytest.raises(ValueError, match=lost):
+            function(source, out=destination)
+
+
+def test_other_kinds_of_array_are_taken(tmp_path):
+    mapped = np.memmap(tmp_path / "x", np.float32, "w+", shape=(4, 4))
+    for x in (SQUARE.view(np.recarray), pytest.importorskip("pandas").DataFrame(SQUARE), list(SQUARE)):
+        assert_array_equal(perflab.gemm(x, x, out=mapped), 4 * SQUARE)
 
 
 @pytest.mark.parametrize(

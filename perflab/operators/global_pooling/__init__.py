@@ -135,7 +135,7 @@ def global_average_pool(
     threads: int = 1,
 ) -> np.ndarray:
     """The N x C means of N x H x W x C (`nhwc`) or N x C x H x W (`nchw`); a 3-D input has one spatial axis."""
-    x = np.asarray(x)
+    x = arrays.as_array(x)
     if x.ndim == 3:
         x = x[:, :, None]
     return arrays.apply(_pose, (x,), out, threads, (layout, clamp, input_quant, output_quant))

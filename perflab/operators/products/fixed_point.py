@@ -99,4 +99,4 @@ def bnnm(
     threads: int = 1,
 ) -> np.ndarray:
     """`clip((((a - a_offset) @ (b - b_offset).T + c_offset) * c_mult + 2**20) >> 21, 0, 255)` on uint8, exactly."""
-    return arrays.apply(_pose, (np.asarray(a), np.asarray(b)), out, threads, (a_offset, b_offset, c_offset, c_mult))
+    return arrays.apply(_pose, (a, b), out, threads, (a_offset, b_offset, c_offset, c_mult))

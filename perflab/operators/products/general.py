@@ -131,6 +131,4 @@ def gemm(
     """`alpha * a @ b + beta * out`. A transposed view such as `b.T` needs no copy; 8-bit arrays need the quants."""
     if out is None and beta:
         raise ValueError(f"beta={beta} scales the old contents of out, so it needs out=")
-    return arrays.apply(
-        _pose, (np.asarray(a), np.asarray(b)), out, threads, (alpha, beta, a_quant, b_quant, output_quant)
-    )
+    return arrays.apply(_pose, (a, b), out, threads, (alpha, beta, a_quant, b_quant, output_quant))

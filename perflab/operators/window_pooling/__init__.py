@@ -151,7 +151,7 @@ def _array_function(operator: Operator, summary: str) -> Callable[..., np.ndarra
         out: np.ndarray | None = None,
         threads: int = 1,
     ) -> np.ndarray:
-        return arrays.apply(pose, (np.asarray(x),), out, threads, (layout, window, stride, dilation, padding))
+        return arrays.apply(pose, (x,), out, threads, (layout, window, stride, dilation, padding))
 
     pool.__name__ = pool.__qualname__ = operator.name
     pool.__doc__ = f"{summary} of a 4-D array. Positions outside the image are left out."
