@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from collections import namedtuple
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -122,6 +123,22 @@ def test_limit_fits_the_mix_of_work(cost, threads, seconds, bound):
     assert (row.limit_seconds, row.bound) == (pytest.approx(seconds, nan_ok=True), bound)
 
 
+@pytest.mark.parametrize(
+    ("cost", "threads", "bound"),
+    [
+        (Cost(50_000), 1, "L2"),
+        (Cost(1 << 26, ops=10**12), 1, "compute"),
+        (Cost(1 << 22), 1, limits.NO_LIMIT),
+        (Cost(1 << 26), 1, limits.NO_LIMIT),
+        (Cost(50_000), 2, limits.NO_LIMIT),
+    ],
+)
+def test_of_ceilings_measured_beside_other_work_only_a_cores_own_are_used(cost, threads, bound):
+    row = Row(0, "", "", "", "", (), {}, "", threads=threads)
+    replace(INVENTED, busy=True).set_limit(row, cost, cost.working_set_bytes)
+    assert (row.bound, np.isnan(row.limit_seconds)) == (bound, bound == limits.NO_LIMIT)
+
+
 def test_a_time_that_is_mostly_the_call_says_so():
     row = Row(0, "", "", "", "", (), {}, "", bytes=8, seconds=1e-6, call_seconds=0.6e-6)
     INVENTED.set_limit(row, Cost(4, 4), 8)
@@ -132,7 +149,7 @@ def test_machine_is_measured_remembered_and_plain_data():
     found = perflab.machine()
     assert found == perflab.machine() == limits.Machine.from_dict(json.loads(json.dumps(found.to_dict())))
     assert found.ceilings[0]["working_sets"][-1] > max(found.caches.values())
-    assert min(found.peak("int8"), found.peak("f16"), found.bandwidth(1e9, 1, 1), found.clock_hz) > 0
+    assert min(found.peak("f64"), found.peak("int8"), found.peak("f16"), found.bandwidth(1e9, 1, 1), found.clock_hz) > 0
     assert found.cpu in repr(found)
 
 

@@ -22,8 +22,10 @@ from perflab.measure.row import TIMED, Row
 from perflab.model import Cost
 from perflab.storage import cache_directory, write_to_cache
 
-METHOD = 3  # raise it when the probes change, to forget what they measured
+METHOD = 4  # raise it when the probes change, to forget what they measured
 BUSY_RECORD_SECONDS = 600  # how long to trust ceilings that were measured beside other work
+MIN_SECONDS_BETWEEN_MEASUREMENTS = 60
+NO_LIMIT = "unknown: busy machine"  # a row's bound, where the ceiling that would set it cannot be trusted
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +39,7 @@ class Machine:
     caches: dict[str, int] = field(default_factory=dict)
     clock_hz: float = 0.0
     # For one thread, then all: `threads`; `read`, `write` and `copy` in bytes a second at each of `working_sets`;
-    # `f32`, `int8` and `f16` in operations a second. Empty if a run was stopped before they were measured.
+    # `f32`, `f64`, `int8` and `f16` in operations a second. Empty if a run was stopped before they were measured.
     ceilings: list[dict[str, Any]] = field(default_factory=list)
     busy: bool = False  # other work was running, so the ceilings may be low
 
@@ -49,7 +51,7 @@ class Machine:
         return Machine(**{each.name: record[each.name] for each in fields(Machine) if each.name in record})
 
     def peak(self, arithmetic: str | None = "f32", threads: int = 1) -> float:
-        """Operations a second, in "f32" or "int8"; in "f16", values widened to f32 and summed."""
+        """Operations a second, in "f32", "f64" or "int8"; in "f16", values widened to f32 and summed."""
         if not self.ceilings or arithmetic is None or arithmetic not in self.ceilings[0]:
             return nan
         one, everyone = self.ceilings[0][arithmetic], self.ceilings[-1][arithmetic]
@@ -79,15 +81,21 @@ class Machine:
                 return name
         return "memory"
 
+    def holds(self, bound: str, threads: int) -> bool:
+        """Beside other work, a core's own ceilings come out right. Those of what the cores share do not."""
+        return not self.busy or (threads == 1 and bound in ("compute", *list(self.caches)[:-1]))
+
     def set_limit(self, row: Row, cost: Cost, working_set: float) -> None:
         """Give a row its least possible time and what bounds it. `working_set` is all that is touched between calls."""
-        moving = row.bytes / self.bandwidth(working_set, cost.bytes_read, cost.bytes_written, row.threads)
-        computing = cost.ops / self.peak(cost.arithmetic, row.threads)
-        limits = {self.level(working_set, row.threads): moving, "compute": computing}
+        level = self.level(working_set, row.threads)
+        rate = self.bandwidth(working_set, cost.bytes_read, cost.bytes_written, row.threads)
+        moving = (cost.bytes_read + cost.bytes_written) / rate
+        limits = {level: moving, "compute": cost.ops / self.peak(cost.arithmetic, row.threads)}
         if known := {name: seconds for name, seconds in limits.items() if seconds and not isnan(seconds)}:
-            row.bound = max(known, key=known.__getitem__)
-            row.limit_seconds = known[row.bound]
-        if row.status in TIMED and row.call_seconds > row.seconds / 2:
+            bound = max(known, key=known.__getitem__)
+            is_usable = self.holds(bound, row.threads)
+            row.bound, row.limit_seconds = (bound, known[bound]) if is_usable else (NO_LIMIT, nan)
+        if row.status in TIMED and row.bound != NO_LIMIT and row.call_seconds > row.seconds / 2:
             row.bound = "call overhead"
 
     def __repr__(self) -> str:
@@ -100,7 +108,8 @@ class Machine:
             threads = ceiling["threads"]
             lines += [
                 f"\n{threads} {'thread' if threads == 1 else 'threads'}: "
-                f"{ceiling['f32'] / 1e9:,.0f} GFLOP/s in f32, {ceiling['int8'] / 1e9:,.0f} GOP/s in int8, "
+                f"{ceiling['f32'] / 1e9:,.0f} GFLOP/s in f32, {self.peak('f64', threads) / 1e9:,.0f} in f64, "
+                f"{ceiling['int8'] / 1e9:,.0f} GOP/s in int8, "
                 f"{self.peak('f16', threads) / 1e9:,.0f} G f16 values/s converted",
                 f"  {'GB/s':<16}{'read':>7}{'write':>7}{'copy':>7}",
             ]
@@ -109,11 +118,15 @@ class Machine:
                 rates = (self._rate(kind, size, threads) / 1e9 for kind in ("read", "write", "copy"))
                 lines.append(f"  {name:<16}" + "".join(f"{rate:7,.0f}" for rate in rates))
         if self.busy:
-            lines.append("\nMeasured beside other work, so these may be low; machine(refresh=True) measures again.")
+            lines.append(
+                "\nMeasured beside other work, so the last cache, memory and several threads may be low and are not"
+                " used as limits; machine(refresh=True) measures again."
+            )
         return "\n".join(lines)
 
 
 _measured: dict[Path, Machine] = {}  # for when the disk cannot be written
+_measured_at: dict[Path, float] = {}
 
 
 def machine(refresh: bool = False, *, isolate: bool = True, stop: threading.Event | None = None) -> Machine:
@@ -128,8 +141,15 @@ def improved(known: Machine, isolate: bool = True, stop: threading.Event | None 
     from perflab.measure.isolation import worker
 
     (found,) = worker.stream(_measure, known, isolate=isolate, stop=stop)
-    _measured[_record(described())] = found
+    file = _record(described())
+    _measured[file], _measured_at[file] = found, time.monotonic()
     return found
+
+
+def is_recent(known: Machine) -> bool:
+    """Whether this process has only just measured it, so that doing so again would tell nothing new."""
+    file = _record(described())
+    return _measured.get(file) == known and time.monotonic() - _measured_at[file] < MIN_SECONDS_BETWEEN_MEASUREMENTS
 
 
 def described() -> Machine:

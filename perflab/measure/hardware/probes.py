@@ -12,6 +12,8 @@ from perflab.measure import libraries
 from perflab.measure.buffers import PAGE, aligned
 from perflab.measure.hardware import processor
 from perflab.measure.isolation.task import doing
+from perflab.measure.timing.preemption import Monitor
+from perflab.measure.timing.rounds import MAX_RETAKEN_SECONDS
 from perflab.measure.timing.stopwatch import Stopwatch
 from perflab.simd.compiled import specialise
 
@@ -64,33 +66,40 @@ def _move(team: Any, kind: int, data: Any, passes: int, sink: Any) -> None:
 
 
 @simd.inline
-def _multiply_part(integers: bool, steps: int, data: Any, part: int, parts: int) -> None:
+def _dot_part(steps: int, data: Any, part: int, parts: int) -> None:
     whole = simd.load(data, 0, LANES)
-    if integers:
-        sums = simd.local(whole, CHAINS)
-        b = simd.bitcast(whole, DOT_B)
+    sums = simd.local(whole, CHAINS)
+    b = simd.bitcast(whole, DOT_B)
+    for chain in range(CHAINS):
+        sums[chain] = simd.load(data, chain, LANES)
+    for _ in range(steps):
         for chain in range(CHAINS):
-            sums[chain] = simd.load(data, chain, LANES)
-        for _ in range(steps):
-            for chain in range(CHAINS):
-                sums[chain] = simd.dot(sums[chain], simd.bitcast(sums[chain], DOT_A), b)
-        for chain in range(CHAINS):
-            whole += sums[chain]
-    else:
-        x = simd.bitcast(whole, np.float32)
-        floats = simd.local(x, CHAINS)
-        for chain in range(CHAINS):
-            floats[chain] = simd.bitcast(simd.load(data, chain, LANES), np.float32)
-        for _ in range(steps):
-            for chain in range(CHAINS):
-                floats[chain] = simd.fma(floats[chain], x, x)
-        for chain in range(CHAINS):
-            whole += simd.bitcast(floats[chain], np.int32)
+            sums[chain] = simd.dot(sums[chain], simd.bitcast(sums[chain], DOT_A), b)
+    for chain in range(CHAINS):
+        whole += sums[chain]
     data[-1] = simd.sum_lanes(whole)
 
 
-def _multiply(team: Any, integers: bool, steps: int, data: Any) -> None:
-    simd.spread(_multiply_part, team, (integers, steps, data))
+def _dot(team: Any, steps: int, data: Any) -> None:
+    simd.spread(_dot_part, team, (steps, data))
+
+
+@simd.inline
+def _fma_part(steps: int, data: Any, like: Any, part: int, parts: int) -> None:
+    x = simd.bitcast(simd.load(data, 0, LANES), like.dtype)
+    sums = simd.local(x, CHAINS)
+    for chain in range(CHAINS):
+        sums[chain] = simd.bitcast(simd.load(data, chain, LANES), like.dtype)
+    for _ in range(steps):
+        for chain in range(CHAINS):
+            sums[chain] = simd.fma(x, x, sums[chain])  # through the addend, which Arm's instruction overwrites
+    for chain in range(CHAINS):
+        x += sums[chain]
+    like[-1] = simd.sum_lanes(x)
+
+
+def _fma(team: Any, steps: int, data: Any, like: Any) -> None:
+    simd.spread(_fma_part, team, (steps, data, like))
 
 
 @simd.inline
@@ -143,9 +152,18 @@ def yardstick(ceiling: dict[str, Any]) -> Callable[[], float]:
     return lambda: min(watch(1), watch(1)) * ceiling["copy"][0] / (size * passes)
 
 
-def _best_rate(amount: float, watch: Stopwatch, samples: int) -> float:
+def _best_rate(amount: float, watch: Stopwatch, samples: int, threads: int = 1) -> float:
     doing("measuring the machine")
-    return amount / min(watch(1) for _ in range(samples))
+    monitor = Monitor(threads)
+    return amount / min(_seconds_at_most(watch, monitor) for _ in range(samples))
+
+
+def _seconds_at_most(watch: Stopwatch, monitor: Monitor) -> float:
+    """The best of many would pick out a correction that went too far, so only a sure one is made."""
+    started = perf_counter()
+    reading = watch.read(1, monitor)
+    is_sure = not reading.preempted or (not reading.estimated and reading.seconds > MAX_RETAKEN_SECONDS)
+    return reading.seconds if is_sure else perf_counter() - started
 
 
 def _multiplier(arithmetic: str, threads: int) -> tuple[int, Stopwatch]:
@@ -156,8 +174,11 @@ def _multiplier(arithmetic: str, threads: int) -> tuple[int, Stopwatch]:
     if arithmetic == "f16":  # values widened to f32 and summed
         call = specialise(_convert, simd.team(threads), steps // 4, data.view(np.uint16))
         return LANES * CHAINS * (steps // 4) * threads, Stopwatch(call)
-    operations = 2 * (DOT_LANES if arithmetic == "int8" else LANES) * CHAINS * steps * threads
-    return operations, Stopwatch(specialise(_multiply, simd.team(threads), arithmetic == "int8", steps, data))
+    if arithmetic == "int8":
+        return 2 * DOT_LANES * CHAINS * steps * threads, Stopwatch(specialise(_dot, simd.team(threads), steps, data))
+    floats = data.view(np.float32 if arithmetic == "f32" else np.float64)
+    call = specialise(_fma, simd.team(threads), steps, data, floats)
+    return 2 * simd.lanes(floats.dtype) * CHAINS * steps * threads, Stopwatch(call)
 
 
 def working_sets(threads: int) -> list[int]:
@@ -176,7 +197,7 @@ def _ceiling(threads: int, data: np.ndarray) -> dict[str, Any]:
     """The best rate seen for each resource. The sweeps spread each one's samples out, so no disturbance hits all."""
     sizes, last_cache = working_sets(threads), max(processor.caches().values())
     rates = {name: np.zeros(len(sizes)) for name in KINDS}
-    multipliers = {arithmetic: _multiplier(arithmetic, threads) for arithmetic in ("f32", "int8", "f16")}
+    multipliers = {arithmetic: _multiplier(arithmetic, threads) for arithmetic in ("f32", "f64", "int8", "f16")}
     peaks = dict.fromkeys(multipliers, 0.0)
     for sweep in range(SWEEPS):
         for index, size in enumerate(sizes):
@@ -187,9 +208,9 @@ def _ceiling(threads: int, data: np.ndarray) -> dict[str, Any]:
             samples = 1 if size == sizes[-1] else 2 if size > last_cache else 3
             for name, kinds in KINDS.items():
                 for kind in kinds if is_large else kinds[:1]:
-                    rate = _best_rate(size * passes, mover(threads, kind, data[: size // 4], passes), samples)
+                    rate = _best_rate(size * passes, mover(threads, kind, data[: size // 4], passes), samples, threads)
                     rates[name][index] = max(rates[name][index], rate)
-            peaks = {name: max(peaks[name], _best_rate(*each, 2)) for name, each in multipliers.items()}
+            peaks = {name: max(peaks[name], _best_rate(*each, 2, threads)) for name, each in multipliers.items()}
     # What a large working set reaches, a smaller one can.
     curves = {name: np.maximum.accumulate(each[::-1])[::-1].tolist() for name, each in rates.items()}
     return {"threads": threads, "working_sets": sizes, **curves, **peaks}
