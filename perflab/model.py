@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal, InvalidOperation
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -71,8 +71,11 @@ def parameter_names(function: Callable[..., Any]) -> list[str]:
         names = list(signature(function).parameters)
     except ValueError:  # some built-in functions have no signature
         return []
-    is_numpys = str(getattr(getattr(function, "func", function), "__module__", "")).partition(".")[0] == "numpy"
-    return [name for name in names if not (is_numpys and name == "dtype")]  # NumPy's is not a name like "f32"
+    return [name for name in names if not (name == "dtype" and is_numpys(function))]  # NumPy's is not a name like "f32"
+
+
+def is_numpys(function: Callable[..., Any]) -> bool:
+    return str(getattr(getattr(function, "func", function), "__module__", "")).partition(".")[0] == "numpy"
 
 
 def call_with(function: Callable[..., Any], inputs: Sequence[Any], offered: Mapping[str, Any]) -> Any:
@@ -140,6 +143,8 @@ class Case:
     def __str__(self) -> str:
         settings = [f"{name}={value}" for name, value in self.params.items()]
         words = [self.operator.name, self.dtype, self.layout, "x".join(map(str, self.shape)), *settings]
+        if self.value_range:
+            words.append(f"value_range={self.value_range}")
         return " ".join(filter(None, words))
 
 
@@ -188,7 +193,11 @@ class Kernel:
         if not callable(function):
             raise TypeError(f"a kernel is a name, a function or a perflab.Kernel, not {function!r}")
         label = name or getattr(function, "__name__", type(function).__name__)
-        return Kernel(label, lambda case, inputs, out: bind(function, case, inputs, out), sources=(function,))
+        return Kernel(label, partial(bind, function), sources=(function,))
+
+    @property
+    def is_plain_function(self) -> bool:
+        return isinstance(self.prepare, partial) and self.prepare.func is bind
 
 
 def bind(function: Callable[..., Any], case: Case, inputs: Arrays, out: np.ndarray) -> Call:
@@ -201,7 +210,10 @@ def bind(function: Callable[..., Any], case: Case, inputs: Arrays, out: np.ndarr
     *arrays, out = (as_bits(array) if is_numba else array for array in (*inputs, out))
     offered = {**case.arguments, "out": out}
     named = {name: offered[name] for name in names if name in offered}
-    returns = "out" not in names
+    # NumPy's reductions want an `out` of no axes where the result is one number.
+    returns = "out" not in names or (out.shape == (1,) and is_numpys(function))
+    if returns:
+        named.pop("out", None)
     if unknown := [name for name in names if name not in offered and is_required(function, name)]:
         raise TypeError(
             f"nothing to pass as `{unknown[0]}`: a {case.operator.name} kernel takes {len(inputs)} input"
@@ -252,14 +264,16 @@ class Operator:
     output: Callable[[Case], np.ndarray] | None = None
     # Whether the old contents of `out` are an input; a reference gets them by naming `out`.
     reads_output: Callable[[Case], bool] = lambda case: False
-    # The most numbers that are added for one output; 0 where the result is exact. None: the longest axis.
+    # The most numbers that are added for one output; 0 where the result is exact. None: measured.
     terms: Callable[[Case], int] | None = None
-    # Called like the reference: the sum of those numbers' sizes, which bounds rounding in any order.
+    # Called like the reference: the sum of those numbers' sizes, which bounds rounding in any order. None: measured.
     magnitude: Callable[..., Any] | None = None
     # (case, inputs, out) -> (inputs, out) views of independent parts, small enough to check in float64.
     pieces: Callable[[Case, Arrays, np.ndarray], Iterable[tuple[Arrays, np.ndarray]]] | None = None
-    # (inputs, result) -> how it differs from the reference, or "". For results that are not one array, as in a race.
-    disagreement: Callable[[Arrays, Any], str] | None = None
+    # Whether a kernel must be right on values other than those of `inputs`: False where they are sorted, say.
+    any_values: bool | None = None
+    # (case, inputs, out) -> a replacement for the usual checker, where results are not one array, as in a race.
+    checker: Callable[[Case, Arrays, np.ndarray], Any] | None = None
     # (dtype, layout) -> the conformance grid, as (shape, params).
     grid: Callable[[str, str], Iterable[tuple[Shape, dict[str, Any]]]] | None = None
     # For parameters that can hide a wrong kernel: the same arrays under others that would not, to check as well.

@@ -17,6 +17,7 @@ from numba.core.event import install_timer
 from perflab.measure import libraries
 from perflab.measure.buffers import place
 from perflab.measure.correctness.checks import Checker, problem
+from perflab.measure.correctness.tolerance import ROUNDING_ONLY, Tolerance
 from perflab.measure.errors import explain
 from perflab.measure.hardware import probes
 from perflab.measure.isolation.task import doing
@@ -40,6 +41,7 @@ class Settings:
     budget: float
     longest: float  # a kernel that is expected to need more seconds than this for one call or pass is skipped
     ceiling: dict[str, Any] | None = None  # the machine's, for one thread
+    tolerance: Tolerance = ROUNDING_ONLY
 
 
 @dataclass(frozen=True)
@@ -135,14 +137,15 @@ class _Contest:
             doing("the operator's inputs or reference")
             inputs, out = _placed(problem(case, self.settings.seed), case)
             self.allocations[0].append((inputs, out))
-            checker = Checker(case, inputs, out)
+            checker = (case.operator.checker or partial(Checker, tolerance=self.settings.tolerance))(case, inputs, out)
             for index in waiting:
                 kernel, row = self.kernels[index], self.rows[index][layer]
                 yield from self.announce(kernel, "" if self.is_network else "checking")
                 with self.blaming(index, layer), self.compiling(row):
                     call = kernel.prepare(case, inputs, out)
                     outcome = checker.verify(kernel, call)
-                    row.status, row.message, row.max_error = outcome.status, outcome.message, outcome.max_error
+                    row.status, row.message = outcome.status, outcome.message
+                    row.max_error, row.max_ulps = outcome.max_error, outcome.max_ulps
                     row.stand_in = call.stand_in.label if isinstance(call, Call) and call.stand_in else ""
                     if row.status in TIMED:
                         self.watches[index][layer] = Stopwatch(call)

@@ -24,6 +24,7 @@ class Row:
     threads: int = 1
     cache: str = "hot"
     misalign: int = 0
+    value_range: tuple[float, float] | None = None
     network: str = ""  # the network in whose pass this layer was timed
     peer: bool = False
     stand_in: str = ""
@@ -37,6 +38,7 @@ class Row:
     status: str = "ok"
     message: str = ""
     max_error: float = nan
+    max_ulps: float = nan
     # The time of one call. `samples[i]` is from round i, for every row of the point (or of the network's pass).
     samples: list[float] = field(default_factory=list)
     allocations: list[int] = field(default_factory=list)  # each round's block; small cases get new buffers for each

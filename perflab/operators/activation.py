@@ -154,6 +154,7 @@ RELU = Operator(
     terms=lambda case: 0,
     pieces=lambda case, inputs, out: (((inputs[0][some],), out[some]) for some in blocks(out.size)),
     grid=_grid,
+    any_values=True,
 )
 
 

@@ -21,9 +21,9 @@ COLUMNS = [
     *CASE_COLUMNS,
     *("status", "message", "seconds", "seconds_low", "seconds_high", "call_seconds", "working_set_bytes"),
     *RATES,
-    *("max_error", "limit_fraction", "bound", "noisy", "slowdown", "compile_seconds", "limit_seconds"),
+    *("max_error", "max_ulps", "limit_fraction", "bound", "noisy", "slowdown", "compile_seconds", "limit_seconds"),
     *RATES.values(),
-    *("peer", "stand_in", "network", "count", "point", "case"),
+    *("peer", "stand_in", "network", "count", "point", "case", "value_range"),
 ]
 _DERIVED = {*RATES, "shape", "params", "limit_fraction", "case"}
 _COPIED = [column for column in COLUMNS if column not in _DERIVED]
@@ -101,6 +101,7 @@ def whole_pass(layers: list[Row], expected: int, point: int) -> Row:
         working_set_bytes=sum(layer.working_set_bytes for layer in layers),
         useful_ops=sum((layer.useful_ops or layer.ops) * layer.count for layer in layers),
         max_error=float(np.fmax.reduce([layer.max_error for layer in layers])),
+        max_ulps=float(np.fmax.reduce([layer.max_ulps for layer in layers])),
         compile_seconds=sum(layer.compile_seconds for layer in layers),
     )
     # A pass that lacks a layer has no time: it would look faster than it is.

@@ -6,6 +6,7 @@ from math import isfinite
 from operator import attrgetter
 from statistics import geometric_mean, median
 
+from perflab.measure.correctness.outcome import error_text
 from perflab.measure.row import FAILED, Row
 from perflab.results.ratios import NO_CLAIM, Speedup, baseline_among, net_seconds, speedup
 from perflab.results.table import grouped, is_timed, pass_of, pass_rows
@@ -14,6 +15,7 @@ from perflab.results.words import (
     case_text,
     counted,
     duration,
+    first_few,
     given_name,
     params_text,
     percent,
@@ -34,6 +36,7 @@ def verdict(rows: Sequence[Row], paired: bool = True, stopped: bool = False, che
     sentences = [failures(rows), whole_network(rows), *about_passes(passes, rows), *about_cases(alone, paired)]
     if not alone and not passes:
         sentences.append(nothing_timed(rows))
+    sentences.append(inexact(rows))
     if not checked:
         sentences.append("No result was checked.")
     if stopped:
@@ -51,6 +54,15 @@ def failures(rows: Sequence[Row]) -> str:
     if len(failed) > MOST_NAMED:
         clauses.append(f"{counted(len(failed) - MOST_NAMED, 'more kernel')} failed")
     return f"FAIL: {'; '.join(clauses)}." if clauses else ""
+
+
+def inexact(rows: Sequence[Row]) -> str:
+    clauses = []
+    for kernel, own in grouped((row for row in rows if row.status == "inexact"), attrgetter("kernel")).items():
+        worst = max(own, key=attrgetter("max_error"))
+        where = f" in {counted(len(own), 'case')}" if len(own) < sum(row.kernel == kernel for row in rows) else ""
+        clauses.append(f"{kernel} is inexact{where}, by up to {error_text(worst.max_error, worst.max_ulps)}")
+    return f"{'; '.join(first_few(clauses, MOST_NAMED))}." if clauses else ""
 
 
 def nothing_timed(rows: Sequence[Row]) -> str:

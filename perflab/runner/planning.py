@@ -28,6 +28,7 @@ class Group:
     points: list[int]
     useful_ops: list[int | None]
     network: str
+    names_range: bool = False  # other cases differ from these in `value_range` alone
 
     @property
     def working_set(self) -> int:
@@ -37,12 +38,16 @@ class Group:
         first = self.cases[0]
         return f"{self.network} {first.operator.name} {first.dtype}" if self.network else str(first)
 
+    def params_of(self, case: Case) -> dict[str, Any]:
+        return {**case.params, **({"value_range": case.value_range} if self.names_range and case.value_range else {})}
+
     def blank_rows(self, kernel: Kernel) -> list[Row]:
         return [
             Row(
                 point, case.name or str(case), case.operator.name, case.dtype, case.layout, case.shape,
-                dict(case.params), kernel.name, axes=case.operator.axes, count=case.count, threads=case.threads,
-                cache=case.cache, misalign=case.misalign, network=self.network, peer=kernel.peer,
+                self.params_of(case), kernel.name, axes=case.operator.axes, count=case.count, threads=case.threads,
+                cache=case.cache, misalign=case.misalign, value_range=case.value_range, network=self.network,
+                peer=kernel.peer,
                 working_set_bytes=case.cost.working_set_bytes, bytes=case.cost.bytes_read + case.cost.bytes_written,
                 items=case.cost.items, ops=case.cost.ops, useful_ops=case.cost.ops if useful is None else useful,
             )
@@ -56,16 +61,23 @@ def plan(workload: Workload, kernels: Any, conditions: Mapping[str, Any], patter
     chosen = choose_for_each(operators, kernels, workload.kernels)
     swept = {name: _values(name, value) for name, value in conditions.items() if value is not None}
     refuse_above(MAX_CASES, len(wanted) * prod(map(len, swept.values())), "cases")
-    groups, points = [], count()
+    groups, points, names_range = [], count(), _sweeps_value_range(workload.cases)
     for indices in _passes(workload, wanted, swept):
         for values in product(*swept.values()):
             changes = dict(zip(swept, values, strict=True))
             cases = [replace(workload.cases[i], **changes) if changes else workload.cases[i] for i in indices]
             useful_ops = [workload.useful_ops.get(index) for index in indices]
             network = workload.name if workload.network else ""
-            groups.append(Group(cases, chosen[cases[0].operator], [next(points) for _ in cases], useful_ops, network))
+            numbers = [next(points) for _ in cases]
+            groups.append(Group(cases, chosen[cases[0].operator], numbers, useful_ops, network, names_range))
     _refuse_if_too_large(max(groups, key=bytes_needed))
     return groups
+
+
+def _sweeps_value_range(cases: list[Case]) -> bool:
+    if len({case.value_range for case in cases}) < 2:
+        return False
+    return len({str(replace(case, value_range=None)) for case in cases}) < len(set(map(str, cases)))
 
 
 def _matching(workload: Workload, pattern: str | None) -> set[int]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from perflab.cases.sweeps import expand, values_of
 from perflab.measure.buffers import place
-from perflab.measure.correctness.agreement import Agreement, observe
+from perflab.measure.correctness.agreement import RaceChecker, Unchecked, observe
+from perflab.measure.correctness.tolerance import Tolerance
 from perflab.model import Arrays, Call, Case, Cost, Kernel, Operator, Skip, whole_numbers
 from perflab.runner.running import run
 from perflab.runner.selection import labelled
@@ -60,13 +61,13 @@ def race(
         dtypes=("",),
         axes=("n",) if rank == 1 else tuple(f"n{axis + 1}" for axis in range(rank)),
         output=lambda case: np.empty(0),
-        disagreement=Agreement(reference, rtol, atol) if check else lambda inputs, result: "",
+        checker=partial(RaceChecker, reference, Tolerance.of(rtol, atol, is_final=True)) if check else Unchecked,
     )
     kernels = [
         Kernel(Kernel.of(function, label).name, Contestant(function), sources=(function,))
         for label, function in entries
     ]
-    results = run(expand({"operator": operator, "shape": shapes}), kernels, **options)
+    results = run(expand({"operator": operator, "shape": shapes}), kernels, rtol=rtol, atol=atol, **options)
     results.context["checked"] = bool(check)
     return results
 
@@ -96,7 +97,7 @@ class Contestant:
 
     def __call__(self, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
         if case.shape not in self.changes:
-            self.changes[case.shape] = observe(self.function, inputs)[1]
+            self.changes[case.shape] = list(observe(self.function, inputs).written)
         if not (changed := self.changes[case.shape]):
             return Call(self.function, inputs, returns=True)
         own = list(inputs)
@@ -110,11 +111,7 @@ class Contestant:
             for number in changed:
                 restore(own[number], inputs[number])
 
-        def fetch() -> Any:
-            reset()
-            return observe(self.function, inputs)[0]
-
-        return Call(self.function, tuple(own), fetch=fetch, reset=reset)
+        return Call(self.function, tuple(own), reset=reset)
 
 
 def restore(changed: Any, original: Any) -> None:

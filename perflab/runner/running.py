@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from perflab.cases import workload
 from perflab.measure import contest
+from perflab.measure.correctness.tolerance import Tolerance
 from perflab.measure.errors import explain
 from perflab.measure.hardware import limits
 from perflab.measure.isolation import travel, worker
@@ -40,6 +41,8 @@ def run(
     misalign: Any = None,
     seed: int = 0,
     filter: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
     isolate: bool = True,
     timeout: float | None = 30.0,
     budget: float = 0.03,
@@ -53,6 +56,7 @@ def run(
     kernels: names, functions, Kernels or "file.py:function", in a list or a dict by label.
     threads, cache ("hot" or "cold"), misalign (bytes): one value or a list to sweep; None keeps each case's own.
     filter: a regular expression; only cases whose name or description holds a match are run.
+    rtol, atol: the error of an approximation that is meant, allowed beside rounding as in `np.isclose`.
     isolate: False runs kernels in this process, where a crash is fatal and `timeout` cannot end a call.
     timeout: seconds after which a call is given up. One that is expected to need a tenth of this is skipped.
     budget: roughly the most seconds to spend on timing one quick kernel on one case.
@@ -65,6 +69,7 @@ def run(
             raise ValueError(f"{name} must be a positive number of seconds, not {seconds!r}")
     if not isinstance(seed, Integral) or seed < 0:
         raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    settings = contest.Settings(int(seed), budget, (timeout or inf) / 10, tolerance=Tolerance.of(rtol, atol))
     if isolate:
         worker.start_if_idle()
     source = workload(cases, seed=seed)
@@ -74,7 +79,7 @@ def run(
             travel.dumps(kernel, f"the kernel {kernel.name}")
 
     reporter = Reporter(sum(len(group.cases) * len(group.kernels) for group in groups), progress, on_event)
-    state = _Run(contest.Settings(int(seed), budget, (timeout or inf) / 10), reporter, isolate, timeout, stop)
+    state = _Run(settings, reporter, isolate, timeout, stop)
     stopped = False
     under_way.set()
     try:
@@ -93,6 +98,7 @@ def run(
         "versions": state.versions,
         "blas": state.blas,
         "seed": int(seed),
+        **{name: float(value) for name, value in {"rtol": rtol, "atol": atol}.items() if value is not None},
         "date": datetime.now().astimezone().isoformat(timespec="seconds"),
         "stopped": stopped,
         "left_out": list(source.left_out),

@@ -11,9 +11,10 @@ import numpy as np
 
 from perflab.measure.correctness.checks import FIRST_CALL_ONLY
 from perflab.measure.correctness.conformance import Failure, Finished
-from perflab.measure.correctness.faults import TAIL, TRUNCATED, UNEXPLAINED, UNWRITTEN
+from perflab.measure.correctness.faults import IMPRECISE, MISSING_TERM, TAIL, TRUNCATED, UNEXPLAINED, UNWRITTEN
 from perflab.measure.correctness.guards import ALIGNED
-from perflab.measure.correctness.trials import RANDOM, SPECIAL
+from perflab.measure.correctness.outcome import error_text
+from perflab.measure.correctness.values import LARGE, RANDOM, SPECIAL
 from perflab.runner.picture import Picture
 
 TELLING = (FIRST_CALL_ONLY, "out-of-bounds read")  # one sighting settles it
@@ -27,7 +28,9 @@ class Verdict:
     passed: int
     skipped: dict[str, int]  # by reason
     inexact: int
-    max_error: float  # among the cases that passed
+    max_error: float  # among the cases that passed, but for those whose values were made large
+    max_ulps: float
+    worst_inexact: Finished | None
     guard_pages: bool
     seconds: float
 
@@ -37,9 +40,18 @@ class Verdict:
         passed = [each for each in finished if each.status in ("ok", "inexact")]
         skipped = Counter(each.message for each in finished if each.status == "skipped")
         failures = distinct_faults([event for event in events if isinstance(event, Failure)])
-        inexact = sum(each.status == "inexact" for each in passed)
-        max_error = max((each.max_error for each in passed), default=0.0)
-        return Verdict(kernel, subject, failures, len(passed), dict(skipped), inexact, max_error, guarded, seconds)
+        inexact = [each for each in passed if each.status == "inexact"]
+        if len(inexact) > len(passed) / 10:  # then the same rounding has run on, in a longer sum
+            kind, evidence = IMPRECISE
+            vague = (MISSING_TERM, UNEXPLAINED)
+            failures = [
+                replace(each, kind=kind, evidence=evidence) if each.kind in vague else each for each in failures
+            ]
+        worst = max(inexact, key=lambda each: (each.values != LARGE, each.max_error), default=None)
+        max_error = max((each.max_error for each in passed if each.values != LARGE), default=0.0)
+        max_ulps = float(np.fmax.reduce([np.nan, *(each.max_ulps for each in passed)]))
+        counts = len(passed), dict(skipped), len(inexact)
+        return Verdict(kernel, subject, failures, *counts, max_error, max_ulps, worst, guarded, seconds)
 
     @property
     def ok(self) -> bool:
@@ -59,13 +71,17 @@ class Verdict:
             return f"{self.kernel} fails {self.subject}: {', '.join(failure.kind for failure in self.failures)}"
         if not self.passed:
             return f"{self.kernel} was not checked: it skipped every case of {self.subject}"
-        return f"{self.kernel} passes {self.subject}: {self.passed:,} cases, largest error {self.max_error:.2g}"
+        inexact = f", inexact in {self.inexact:,}" if self.inexact else ""
+        return (
+            f"{self.kernel} passes {self.subject}: {self.passed:,} cases{inexact}, largest error {self.max_error:.2g}"
+        )
 
     @property
     def notes(self) -> list[str]:
         notes = [f"Skipped {count:,} cases: {reason}" for reason, count in self.skipped.items()]
-        if self.inexact:
-            notes.append(f"Inexact in {self.inexact:,} cases: right but for rounding beyond our tolerance.")
+        if worst := self.worst_inexact:
+            error = error_text(worst.max_error, worst.max_ulps)
+            notes.append(f"It is right but for extra rounding, of up to {error} on {worst.case}, with {worst.values}.")
         if self.ok and not self.guard_pages:
             notes.append("Without guard pages, an out-of-bounds read shows only if it changes the result.")
         return notes

@@ -70,12 +70,14 @@ def notes_html(lines: list[str], kind: str = "") -> str:
     )
 
 
-def mark(rows: list[Row], colour: str) -> str:
+def mark(rows: list[Row], colour: str, checked: bool) -> str:
     by_status = grouped(rows, lambda row: row.status)
     status = next(status for status in (*FAILED, "inexact", "ok", "skipped") if status in by_status)
     kind, sign = (
         ("fail", "\u2717") if status in FAILED else ("skip", "\u2013") if status == "skipped" else ("pass", "\u2713")
     )
+    if status == "ok" and not checked:
+        status, kind, sign = "not checked", "skip", "?"
     counts = ", ".join(f"{len(group):,} {name}" for name, group in by_status.items())
     reason = next((f": {row.message}" for row in rows if row.message), "")
     return (
@@ -89,7 +91,7 @@ def marks_html(results: Results) -> str:
     """Pass or fail for each kernel, then each one's first failure in full."""
     kernels = grouped(results.rows, lambda row: row.kernel)
     colours = looks(kernels)
-    marks = "".join(mark(rows, colours[kernel][0]) for kernel, rows in kernels.items())
+    marks = "".join(mark(rows, colours[kernel][0], results.checked) for kernel, rows in kernels.items())
     firsts = [rows[0] for rows in grouped(results.failures, lambda row: row.kernel).values()]
     failures = [f"{row.kernel}, {words.case_text(row)}: {row.message}" for row in firsts]
     return f'<div class="perflab-marks">{marks}</div>{notes_html(failures, "perflab-bad")}'
@@ -114,6 +116,7 @@ _NUMBERS: dict[str, tuple[str, Callable[[float], str]]] = {
     "items_per_second": ("elements/s", lambda rate: words.rate(rate, "").removesuffix("/s")),
     "limit_fraction": ("of limit", words.percent),
     "max_error": ("max error", "{:.2g}".format),
+    "max_ulps": ("in ULPs", "{:.2g}".format),
     "speedup": ("speed-up", words.times),
     "baseline": ("over", str),
     **{name: (name.replace("_", " "), "{:.3f}".format) for name in ("ratio", "ratio_low", "ratio_high")},
@@ -156,7 +159,9 @@ def readable(table: pd.DataFrame, rows: list[Row], most: int = MOST_ROWS) -> str
     padded = ["useful_ops_per_second"] * bool(table.useful_ops.between(1, table.ops - 1).any())
     rates = ["bytes_per_second", "ops_per_second", *padded, "items_per_second"]
     wanted = [*varied, "kernel", "seconds", "spread", "speedup", "baseline", *rates, "limit_fraction", "bound"]
-    return table_html(table[[name for name in [*wanted, "status", "max_error", "message"] if name in table]], most)
+    return table_html(
+        table[[name for name in [*wanted, "status", "max_error", "max_ulps", "message"] if name in table]], most
+    )
 
 
 def results_table(results: Results, most: int = MOST_ROWS) -> str:

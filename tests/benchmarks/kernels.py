@@ -9,6 +9,7 @@ import numpy as np
 import perflab
 from perflab import simd
 from perflab.cases import workload
+from perflab.measure.correctness.agreement import Unchecked
 from perflab.measure.hardware import probes
 from perflab.operators import OPERATORS
 from perflab.results.words import duration
@@ -26,7 +27,7 @@ def run(cases, kernels, **options):
 
 def unchecked(cases):
     """Bare loops are yardsticks: they move or multiply as much as the operator, and compute nothing of use."""
-    operator = replace(cases[0].operator, disagreement=lambda *_: "", kernels=(), sharper=None, magnitude=None)
+    operator = replace(cases[0].operator, checker=Unchecked, kernels=(), sharper=None, magnitude=None)
     return [replace(case, operator=operator) for case in cases]
 
 

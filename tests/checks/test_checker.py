@@ -32,7 +32,7 @@ def test_a_wrong_element_in_a_later_piece_is_located():
     expected = max(problem(case)[0][0][2_500_000], 0)
     outcome = verify(spoiled, case)
     assert outcome.status == "wrong"
-    assert outcome.message == f"at [2500000]: expected {expected:.9g}, got -1, tolerance 0 (1 of 3,000,000 wrong)"
+    assert outcome.message == f"at [2500000]: expected {expected:.9g}, got -1, tolerance 0 (1 of 3,000,000 beyond it)"
 
 
 def test_a_large_output_is_never_all_in_float64():
@@ -64,9 +64,9 @@ def sums_in_f16(x):
 
 @pytest.mark.parametrize(
     ("function", "peer", "status"),
-    [(sums_in_f16, True, "inexact"), (sums_in_f16, False, "wrong"), (lambda x: x[:, 0, 0], True, "wrong")],
+    [(sums_in_f16, True, "inexact"), (sums_in_f16, False, "inexact"), (lambda x: x[:, 0, 0], True, "wrong")],
 )
-def test_only_a_peer_may_be_inexact_and_only_by_rounding(function, peer, status):
+def test_a_kernel_may_be_inexact_but_only_by_rounding(function, peer, status):
     outcome = verify(function, case_of("global_average_pool", "f16", (1, 13, 13, 100)), peer)
     assert outcome.status == status and outcome.max_error > 1e-3
 

@@ -3,7 +3,7 @@ import pytest
 from numba import njit, typed
 
 import perflab
-from perflab.measure.correctness.agreement import Agreement
+from perflab.measure.correctness.agreement import Agreement, observe
 
 
 def race(functions, setup, sizes=(100,), **options):
@@ -82,7 +82,7 @@ def test_a_given_reference_judges_the_first_function_too():
         (np.inf, 1e308, "expected inf"),
         (1j, 1j + 1e-3, "expected"),
         ({"a": 1, "b": "x"}, {"b": "x", "a": 1}, ""),
-        ({"a": 1}, {"b": 1}, "expected"),
+        ({"a": 1}, {"b": 1}, "lacks the expected key 'a'"),
         ("text", "test", "expected 'text'"),
         ("a\0", "a", "expected"),
         (["a", 1], ["a", "1"], "expected"),
@@ -92,13 +92,15 @@ def test_a_given_reference_judges_the_first_function_too():
     ],
 )
 def test_agreement(expected, result, complaint):
-    message = Agreement(lambda: expected, None, None)((), result)
+    message = Agreement(lambda: expected, ()).judge(observe(lambda: result, ())).message
     assert complaint in message and bool(message) == bool(complaint)
 
 
 def test_tolerances_can_be_given():
-    assert not Agreement(lambda: 1.0, 1e-2, None)((), 1.005)
-    assert Agreement(lambda: 1.0, 1e-3, None)((), 1.005)
+    functions = {"exact": lambda n: 1.0, "near": lambda n: 1.005, "last bit": lambda n: 1 + 2**-52}
+    assert list(statuses(race(functions, int, rtol=1e-2)).values()) == ["ok", "ok", "ok"]
+    assert list(statuses(race(functions, int, rtol=1e-3)).values()) == ["ok", "wrong", "ok"]
+    assert list(statuses(race(functions, int, rtol=0)).values()) == ["ok", "wrong", "wrong"]
 
 
 @pytest.mark.parametrize(

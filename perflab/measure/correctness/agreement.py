@@ -1,154 +1,305 @@
-"""Whether two arbitrary functions give the same result: arrays, numbers, tuples of them, or anything with `==`."""
+"""Whether two arbitrary functions do the same: what they return, what they write, and the labels on both."""
 
 from __future__ import annotations
 
-import copyreg
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from copy import deepcopy
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from math import inf, nan
 from reprlib import repr as brief
-from typing import Any
+from typing import Any, NamedTuple
 
-import cloudpickle
 import numpy as np
-from numba import typed
 
-from perflab.measure.correctness.checks import same_bits
-from perflab.measure.correctness.judge import first_index
+from perflab.measure.buffers import place
+from perflab.measure.correctness.observation import Arguments, Function, Labelled, Observation, is_equal, observe
+from perflab.measure.correctness.outcome import Outcome
+from perflab.measure.correctness.second_problems import STALE, has_long_sums, settle, sharpen
+from perflab.measure.correctness.sensitivity import F64, Floats, Sensitivity, real_dtype, widened
 from perflab.measure.correctness.tolerance import (
-    F32_ROUNDOFF,
+    DOUBTFUL,
+    INEXACT,
+    OK,
+    ROUNDING_ONLY,
+    STATUSES,
+    WRONG,
     BrokenReference,
-    finite_sizes,
-    is_array,
-    is_float,
-    likely_roundings,
+    Expectation,
+    Tolerance,
 )
+from perflab.measure.correctness.values import GRADED, RANDOM, fill
 from perflab.measure.errors import explain
+from perflab.model import Arrays, Case, Kernel
 
-CHUNK = 1 << 18
+__all__ = ["Agreement", "Observation", "RaceChecker", "Unchecked", "observe"]
 
-# Numba's containers can be neither copied deeply nor pickled by themselves.
-copyreg.pickle(typed.List, lambda items: (typed.List, (list(items),)))
-copyreg.pickle(typed.Dict, lambda items: (typed.Dict, (dict(items),)))
-
-
-def observe(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, list[int]]:
-    """Call a function on copies of the arguments. Gives its result, and which arguments it changed."""
-    try:
-        copies = deepcopy(arguments)
-        before = [None if is_plain(each) else cloudpickle.dumps(each) for each in copies]
-    except TypeError as error:
-        raise TypeError(f"the arguments cannot be copied, to see whether a function changes them: {error}") from None
-    returned = function(*copies)
-    changed = [
-        number
-        for number, (copy, original, pickled) in enumerate(zip(copies, arguments, before, strict=True))
-        if (cloudpickle.dumps(copy) != pickled if pickled else not same_bits(copy, original))
-    ]
-    return result_of(returned, [copies[number] for number in changed] or copies[:1]), changed
+NO_EFFECT = "returns nothing and changes no argument"
 
 
-def result_of(returned: Any, written: Sequence[Any]) -> Any:
-    """A function that returns nothing leaves its result in its arguments."""
-    if returned is not None:
-        return returned
-    return written[0] if len(written) == 1 else tuple(written)
+class Mismatch(Exception):
+    """A difference that no rounding explains."""
 
 
-def is_plain(value: Any) -> bool:
-    return is_array(value) and not value.dtype.hasobject
+class Pair(NamedTuple):
+    path: str
+    expected: np.ndarray
+    actual: np.ndarray
 
 
-def leaves(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
-    """The arrays, numbers and other things inside a result, each with its place."""
-    if isinstance(value, Mapping):
-        for key in sorted(value, key=repr):
-            yield from leaves(value[key], f"{path}[{key!r}]")
-    elif isinstance(value, tuple) or (isinstance(value, list) and not all(map(np.isscalar, value))):
-        for index, each in enumerate(value):
-            yield from leaves(each, f"{path}[{index}]")
-    else:
-        yield path, value
+def _effects(expected: Observation, actual: Observation) -> Iterator[tuple[str, Any, Any]]:
+    """What to compare with what. A result may be returned by one function and written by the other."""
+    if actual.returned is None and not actual.written:
+        raise Mismatch(f"it {NO_EFFECT}; is a `return` missing?")
+    sides = [side for side in (expected, actual) if side.returned is None]
+    if len(sides) == 1 and not (expected.written and actual.written):
+        results = [list(side.written.values()) or [side.returned] for side in (expected, actual)]
+        wanted, got = (each[0] if len(each) == 1 else each for each in results)
+        yield "result", wanted, got
+        return
+    yield "result", expected.returned, actual.returned
+    for number in sorted({*expected.written, *actual.written}):
+        if number not in expected.written:
+            raise Mismatch(f"it changes argument {number}, which the reference leaves alone")
+        if number not in actual.written:
+            raise Mismatch(f"it leaves argument {number} alone, which the reference changes")
+        yield f"argument {number}", expected.written[number], actual.written[number]
 
 
-def as_array(value: Any) -> np.ndarray:
-    array = np.asarray(value)
-    return np.asarray(value, object) if array.dtype.kind in "SU" else array  # as text, NumPy would take 1 for "1"
+def _numbers(path: str, expected: Any, actual: Any) -> Iterator[Pair]:
+    """The arrays of numbers that correspond. Everything else must be equal."""
+    if isinstance(expected, Labelled) and isinstance(actual, Labelled):
+        for name in (name for name in expected.labels if name in actual.labels):
+            yield from _numbers(f"{path}.{name}", expected.labels[name], actual.labels[name])
+    expected, actual = (_unlabelled(each, other) for each, other in ((expected, actual), (actual, expected)))
+    if isinstance(expected, dict) and isinstance(actual, dict):
+        if keys := expected.keys() ^ actual.keys():
+            key = min(keys, key=repr)
+            raise Mismatch(
+                f"{path} {'lacks the expected' if key in expected else 'has the unexpected'} key {brief(key)}"
+            )
+        for key in expected:
+            yield from _numbers(f"{path}[{brief(key)}]", expected[key], actual[key])
+    elif isinstance(expected, np.ndarray) and isinstance(actual, np.ndarray):
+        if expected.shape != actual.shape:
+            raise Mismatch(f"{path} has shape {actual.shape}, expected {expected.shape}")
+        if {expected.dtype.kind, actual.dtype.kind} <= set("biufc"):
+            yield Pair(path, expected, actual)
+        elif (different := (expected != actual) & ((expected == expected) | (actual == actual))).any():
+            at = int(np.argmax(different))
+            where = _place(path, at, expected.shape)
+            raise Mismatch(f"{where}: expected {brief(expected.item(at))}, got {brief(actual.item(at))}")
+    elif _has_items(expected) and _has_items(actual):  # a list may stand for an array
+        if len(expected) != len(actual):
+            raise Mismatch(f"{path} has length {len(actual)}, expected {len(expected)}")
+        for index, items in enumerate(zip(expected, actual, strict=True)):
+            yield from _numbers(f"{path}[{index}]", *(_as_leaf(item) for item in items))
+    elif isinstance(actual, Iterator):
+        raise Mismatch(f"{path} is an iterator, whose work would not be timed; return a list")
+    elif not is_equal(*(leaves := [_as_python(each) for each in (expected, actual)])):
+        raise Mismatch(f"{path}: expected {brief(leaves[0])}, got {brief(leaves[1])}")
+
+
+def _unlabelled(value: Any, other: Any) -> Any:
+    """A table of several dtypes is held by column, and a plain one by row."""
+    if not isinstance(value, Labelled):
+        return value
+    if "columns" in value.labels and isinstance(value.values, list):
+        beside = other.values if isinstance(other, Labelled) else other
+        if isinstance(beside, np.ndarray):
+            return np.stack(value.values, axis=1)
+    return value.values
+
+
+def _has_items(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _as_leaf(item: Any) -> Any:
+    return np.asarray(item) if isinstance(item, np.number | np.bool_) else item
+
+
+def _as_python(leaf: Any) -> Any:
+    return leaf.tolist() if isinstance(leaf, np.ndarray) and leaf.size < 100 else leaf
+
+
+def _place(path: str, index: int, shape: tuple[int, ...]) -> str:
+    return f"{path}{[int(each) for each in np.unravel_index(index, shape)] if shape else ''}"
+
+
+def _pairs(expected: Observation, actual: Observation) -> list[Pair]:
+    return [pair for effect in _effects(expected, actual) for pair in _numbers(*effect)]
+
+
+def _joined(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0].ravel() if len(arrays) == 1 else np.concatenate([each.ravel() for each in arrays])
 
 
 class Agreement:
-    """Called with the inputs and a result, says how the result differs from the reference's, or returns ""."""
+    """What the reference does with some arguments, and how far another function may be from that."""
 
-    def __init__(self, reference: Callable[..., Any], rtol: float | None, atol: float | None) -> None:
-        self.reference, self.rtol, self.atol = reference, rtol, atol
-        self.inputs: Sequence[Any] | None = None
+    def __init__(
+        self,
+        reference: Function,
+        arguments: Sequence[Any] | Arguments,
+        tolerance: Tolerance = ROUNDING_ONLY,
+        values: str = RANDOM,
+    ) -> None:
+        self.reference, self.tolerance, self.values = reference, tolerance, values
+        self.arguments = arguments if isinstance(arguments, Arguments) else Arguments(arguments)
+        self.floats = self.arguments.floats
+        if values != RANDOM:
+            self.floats = [each.copy(order="K") for each in self.floats]
+            fill(self.floats[: len(self.arguments.float_arrays)] or self.floats, values)
+        try:
+            self.expected = self.arguments.observe(reference, self.floats)
+        except Exception as error:
+            raise BrokenReference(f"the reference failed: {explain(error)}") from None
+        self._expectations: dict[Any, Expectation] = {}
 
-    def __call__(self, inputs: Sequence[Any], result: Any) -> str:
-        if inputs is not self.inputs:
-            try:
-                self.expected = observe(self.reference, inputs)[0]
-            except Exception as error:
-                raise BrokenReference(f"the reference failed: {explain(error)}") from None
-            self.inputs = inputs
+    def _groups(self, actual: Observation) -> Iterator[tuple[Expectation, list[Pair]]]:
+        """All the numbers of one dtype are judged as one array, so that an experiment serves them all."""
+        if self.expected.returned is None and not self.expected.written:
+            raise Mismatch(f"the reference {NO_EFFECT}, so nothing can be checked; is a `return` missing?")
+        by_dtype: dict[np.dtype, list[Pair]] = {}
+        for pair in _pairs(self.expected, actual):
+            by_dtype.setdefault(pair.expected.dtype, []).append(pair)
+        for dtype, pairs in by_dtype.items():
+            if dtype not in self._expectations:
+                self._expectations[dtype] = self._expect(dtype, _joined([pair.expected for pair in pairs]))
+            yield self._expectations[dtype], pairs
 
-        @cache
-        def magnitudes() -> dict[str, Any]:
-            """A sum's rounding goes with the size of its terms, which may be far above its own."""
-            with suppress(Exception), np.errstate(all="ignore"):  # positive inputs may lie outside its domain
-                positive = [np.abs(each) if is_float(each) else each for each in inputs]
-                return dict(leaves(observe(self.reference, positive)[0]))
-            return {}
+    def _expect(self, dtype: np.dtype, values: np.ndarray) -> Expectation:
+        inputs = self.floats
+        precision = min((real_dtype(each.dtype) for each in inputs), default=F64)
+        sensitivity = Sensitivity(partial(self._evaluate, dtype), inputs, values)
+        return Expectation(sensitivity, dtype, precision, self.tolerance)
 
-        result = result_of(result, inputs[:1])
-        return self.compare(self.expected, result, inputs, magnitudes)
+    def _evaluate(self, dtype: np.dtype, floats: Floats) -> np.ndarray:
+        pairs = _pairs(self.expected, self.arguments.observe(self.reference, floats))
+        return _joined([pair.actual for pair in pairs if pair.expected.dtype == dtype])
 
-    def compare(self, expected: Any, result: Any, inputs: Sequence[Any], magnitudes: Callable[[], Any]) -> str:
-        wanted, got = dict(leaves(expected)), dict(leaves(result))
-        if wanted.keys() != got.keys():  # a tuple or a list of lists may stand for an array
-            wanted, got = {"result": expected}, {"result": result}
-        for path in wanted:
-            try:
-                a, b = as_array(wanted[path]), as_array(got[path])
-            except ValueError:  # ragged
-                return f"{path}: expected {brief(wanted[path])}, got {brief(got[path])}"
-            if a.shape != b.shape:
-                return f"{path} has shape {b.shape}, expected {a.shape}"
-            kinds = {a.dtype.kind, b.dtype.kind}
-            if kinds <= set("biufc") and kinds & set("fc"):
-                wrong, tolerance = self.beyond_rounding(a, b, inputs, None)
-                if wrong.any() and np.shape(magnitude := magnitudes().get(path, 0)) == a.shape:
-                    wrong, tolerance = self.beyond_rounding(a, b, inputs, np.asarray(magnitude))
-                allowed = f", tolerance {tolerance:.2g} (set it with rtol= and atol=)"
-            else:
-                wrong, allowed = np.asarray((a != b) & ((a == a) | (b == b))), ""
-            if wrong.any():
-                at, where = np.argmax(wrong), first_index(wrong) if wrong.ndim else ""
-                return f"{path}{where}: expected {brief(a.item(at))}, got {brief(b.item(at))}{allowed}"
-        return ""
+    @cached_property
+    def expectations(self) -> list[Expectation]:
+        return [expectation for expectation, _ in self._groups(self.expected)]
 
-    def beyond_rounding(
-        self, expected: np.ndarray, actual: np.ndarray, inputs: Sequence[Any], magnitude: np.ndarray | None
-    ) -> tuple[np.ndarray, float]:
-        """Which elements differ by more than the narrowest float type in play explains, and the first's tolerance."""
-        floats = [each for each in (expected, actual, *inputs) if is_array(each) and each.dtype.kind in "fc"]
-        epsilon = max(float(np.finfo(each.dtype).eps) for each in floats)
-        count = max(
-            (each.size if is_array(each) else len(each) for each in inputs if isinstance(each, Sized)), default=1
-        )
-        summing = likely_roundings(count) * min(epsilon / 2, F32_ROUNDOFF)
-        wrong, first = np.zeros(expected.size, bool), None
-        flat = [each.reshape(-1) for each in (expected, actual, expected if magnitude is None else magnitude)]
-        for start in range(0, expected.size, CHUNK):
-            a, b, bound = (each[start : start + CHUNK] for each in flat)
-            sizes = finite_sizes(a)
-            if self.rtol is None and self.atol is None:
-                tolerance = 2 * epsilon * sizes + summing * np.maximum(finite_sizes(bound), sizes + sizes.mean())
-            else:
-                tolerance = (self.atol or 0) + (self.rtol or 0) * sizes
-            with np.errstate(all="ignore"):
-                distance = np.abs(np.subtract(a, b, dtype=np.result_type(a, b, np.float64)))
-            beyond = wrong[start : start + CHUNK] = ~((distance <= tolerance) | (a == b) | ((a != a) & (b != b)))
-            if first is None and beyond.any():
-                first = float(tolerance[np.argmax(beyond)])
-        return wrong.reshape(expected.shape), first or 0.0
+    @cached_property
+    def tells(self) -> bool:
+        """Whether the reference has an answer for these values, and one in which a fault would show."""
+        floats = [each for each in self.expectations if each.is_float]
+        is_finite = all(np.isfinite(each.values).all() for each in floats)
+        return is_finite and any([sharpen(each, self.values) for each in floats or self.expectations])  # noqa: C419
+
+    def compare(self, actual: Observation) -> Outcome:
+        """The status may be doubtful."""
+        worst, max_error, max_ulps = Outcome(), 0.0, nan
+        try:
+            for expectation, pairs in self._groups(actual):
+                found = expectation.assess(_joined([pair.actual for pair in pairs]))
+                max_error, max_ulps = max(max_error, found.max_error), float(np.fmax(max_ulps, found.max_ulps))
+                if STATUSES.index(found.status) > STATUSES.index(worst.status):
+                    index, count = int(found.beyond[0]), f"{found.beyond.size:,} of {expectation.values.size:,}"
+                    for pair in pairs:
+                        if index < pair.expected.size:
+                            break
+                        index -= pair.expected.size
+                    message = f"{_place(pair.path, index, pair.expected.shape)}: {found.example}"
+                    worst = Outcome(found.status, message + f" ({count} beyond it)" * (expectation.values.size > 1))
+        except Mismatch as mismatch:
+            return Outcome(WRONG, str(mismatch), inf)
+        return replace(worst, max_error=max_error, max_ulps=max_ulps)
+
+    def judge(self, actual: Observation) -> Outcome:
+        """For a function that cannot be called again, and so gets the benefit of any doubt."""
+        outcome = self.compare(actual)
+        return replace(outcome, status=INEXACT) if outcome.status == DOUBTFUL else outcome
+
+    def accepts_widened(self, actual: Observation) -> bool:
+        groups = [(each, pairs) for each, pairs in self._groups(actual) if each.is_float]
+        return all(each.accepts_widened(_joined([pair.actual for pair in pairs])) for each, pairs in groups)
+
+    @cached_property
+    def is_repeatable(self) -> bool:
+        """By the bands of a value alone: experiments on a random reference would only measure its randomness."""
+        again = Agreement(self.reference, self.arguments, self.tolerance, self.values)
+        for expectation in again.expectations:
+            expectation.sensitivity.inputs = []
+        return again.compare(self.expected).status != WRONG
+
+
+class RaceChecker:
+    """Checks the functions of a race at one size. Each kernel's first source is its function."""
+
+    def __init__(self, reference: Function, tolerance: Tolerance, case: Case, inputs: Arrays, out: np.ndarray) -> None:
+        self.reference, self.tolerance, self.arguments = reference, tolerance, Arguments(inputs)
+        self._agreements: dict[str, Agreement] = {}
+
+    def agreement(self, values: str) -> Agreement:
+        if values not in self._agreements:
+            self._agreements[values] = Agreement(self.reference, self.arguments, self.tolerance, values)
+        return self._agreements[values]
+
+    def verify(self, kernel: Kernel, call: object) -> Outcome:
+        first = self.agreement(RANDOM)
+        examination = _Examination(self, kernel.sources[0], [place(each) for each in first.floats])
+        outcome = first.compare(examination.observe(first.floats))
+        if outcome.max_error and NO_EFFECT not in outcome.message and not first.is_repeatable:
+            raise BrokenReference(
+                "the reference's result changes from call to call, so nothing can be checked; "
+                "seed it, or pass rtol= and atol=, or check=False"
+            )
+        return settle(outcome, examination, is_thorough=True)
+
+
+class Unchecked:
+    def __init__(self, case: Case, inputs: Arrays, out: np.ndarray) -> None:
+        pass
+
+    def verify(self, kernel: Kernel, call: Callable[[], object]) -> Outcome:
+        call()  # it may have to compile, or may raise
+        return Outcome(message="not checked")
+
+
+@dataclass
+class _Examination:
+    checker: RaceChecker
+    function: Function
+    buffers: list[np.ndarray]
+
+    def observe(self, floats: Floats) -> Observation:
+        """Always on the same arrays, as the timed calls are."""
+        for buffer, values in zip(self.buffers, floats, strict=True):
+            is_writeable, buffer.flags.writeable = buffer.flags.writeable, True
+            buffer[...] = values
+            buffer.flags.writeable = is_writeable
+        return self.checker.arguments.observe(self.function, self.buffers, in_place=True)
+
+    @property
+    def takes_any_values(self) -> bool:
+        """Arrays such as `np.ones(n)` are stand-ins for data."""
+        return all(each.size < 2 or (each == each.flat[0]).all() for each in self.checker.arguments.float_arrays)
+
+    def has_long_sums(self) -> bool:
+        expectations = self.checker.agreement(RANDOM).expectations
+        return self.function is not self.checker.reference and any(map(has_long_sums, expectations))
+
+    def attempt(self, values: str) -> Outcome | None:
+        if not self.checker.arguments.float_arrays:
+            return None
+        with suppress(Exception):  # neither function agreed to take other values
+            agreement = self.checker.agreement(values)
+            if not agreement.tells:
+                return None
+            actual = self.observe(agreement.floats)
+            outcome = agreement.compare(actual)
+            if values == GRADED and outcome.status == WRONG:
+                old = self.checker.agreement(RANDOM).compare(actual)
+                return replace(outcome, fault=STALE) if old.status == OK else outcome
+            return outcome
+        return None
+
+    def is_right_in_float64(self, values: str) -> bool:
+        agreement = self.checker.agreement(values)
+        with suppress(Exception):
+            return agreement.accepts_widened(agreement.arguments.observe(self.function, widened(agreement.floats)))
+        return False

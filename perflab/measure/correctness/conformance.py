@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from math import nan
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ import numpy as np
 from perflab.measure.correctness.checks import POISON_BYTE, Checker
 from perflab.measure.correctness.faults import UNEXPLAINED, UNWRITTEN, Diagnosis
 from perflab.measure.correctness.guards import ALIGNED, AT_END, AT_START, MISALIGNED, Arena
-from perflab.measure.correctness.tolerance import BrokenReference, is_array
-from perflab.measure.correctness.trials import INTEGERS, RANDOM, SPECIAL, Trial
+from perflab.measure.correctness.judge import is_array
+from perflab.measure.correctness.outcome import Outcome
+from perflab.measure.correctness.tolerance import OK, WRONG, BrokenReference, Tolerance
+from perflab.measure.correctness.trials import LARGEST_CUBE, Trial, size
+from perflab.measure.correctness.values import GRADED, RANDOM, SPECIAL
 from perflab.measure.errors import explain
 from perflab.measure.isolation.worker import Died, doing
 from perflab.model import Kernel, Skip
@@ -40,11 +44,16 @@ class Finished:
     status: str  # ok, inexact, wrong or skipped
     message: str = ""
     max_error: float = 0.0
+    max_ulps: float = nan
+    case: str = ""
+    values: str = RANDOM
 
 
-def examine(kernel: Kernel, trials: Sequence[Trial], seed: int, guard_pages: bool) -> Iterator[Finished | Failure]:
+def examine(
+    kernel: Kernel, trials: Sequence[Trial], seed: int, guard_pages: bool, tolerance: Tolerance
+) -> Iterator[Finished | Failure]:
     placements = (ALIGNED, MISALIGNED, AT_END, AT_START) if guard_pages else (ALIGNED, MISALIGNED)
-    bench = Bench(kernel, seed, placements)
+    bench = Bench(kernel, seed, placements, tolerance)
     failures = 0.0
     for number, trial in enumerate(trials):
         for event in bench.attempt(number, trial):
@@ -81,14 +90,14 @@ def within_domain(trial: Trial, checker: Checker) -> bool:
         values = checker.judge.expectation(0).values if checker.out.size else 0
     except BrokenReference:
         return False
-    return trial.values != INTEGERS or bool(np.isfinite(values).all())
+    return trial.values == SPECIAL or bool(np.isfinite(values).all())
 
 
 class Bench:
     """One kernel and the guarded memory that it runs in."""
 
-    def __init__(self, kernel: Kernel, seed: int, placements: Sequence[str]) -> None:
-        self.kernel, self.seed, self.placements = kernel, seed, placements
+    def __init__(self, kernel: Kernel, seed: int, placements: Sequence[str], tolerance: Tolerance) -> None:
+        self.kernel, self.seed, self.placements, self.tolerance = kernel, seed, placements, tolerance
         self.input_arenas: list[Arena] = []
         self.output_arena = Arena(POISON_BYTE)
         self.geometries: set[Any] = set()
@@ -96,7 +105,7 @@ class Bench:
     def attempt(self, number: int, trial: Trial) -> Iterator[Finished | Failure]:
         doing(f"{number} {ALIGNED}")
         inputs, out = trial.arrays(self.seed)
-        checker = Checker(trial.case, inputs, out, small_integers=trial.values == INTEGERS)
+        checker = Checker(trial.case, inputs, out, self.tolerance, trial.values)
         if trial.values != RANDOM and not within_domain(trial, checker):
             return
         count = sum(map(is_array, inputs))
@@ -107,14 +116,14 @@ class Bench:
         geometry = tuple((each.shape, each.strides, each.dtype) for each in (*inputs, out) if is_array(each))
         is_new = geometry not in self.geometries
         self.geometries.add(geometry)
-        for placement in self.placements if is_new else [ALIGNED]:
+        is_small = size(trial.case) <= LARGEST_CUBE or len(trial.case.shape) == 1
+        for placement in self.placements[:: 1 if is_small else 2] if is_new else [ALIGNED]:
             doing(f"{number} {placement}")
             unused = iter(arenas)
             checker.inputs = tuple(next(unused).place(each, placement) if is_array(each) else each for each in inputs)
             checker.out = self.output_arena.place(out, placement)
             try:
-                call = self.kernel.prepare(trial.case, checker.inputs, checker.out)
-                outcome = checker.verify_call(self.kernel, call, twice=is_new and placement == ALIGNED)
+                outcome = self.verify(trial, checker, twice=is_new and is_small and placement == ALIGNED)
             except Skip as reason:
                 finished = Finished("skipped", str(reason)) if placement == ALIGNED else finished
                 break
@@ -126,10 +135,12 @@ class Bench:
             failure = Failure(outcome.fault, str(trial.case), outcome.message, "", trial.values, placement)
             if stray := self.stray_write(arenas):
                 yield replace(failure, kind="out-of-bounds write", message=stray)
-            elif outcome.status != "wrong":
-                finished = Finished(outcome.status, outcome.message, max(finished.max_error, outcome.max_error))
+            elif outcome.status != WRONG:
+                if (outcome.status != OK, outcome.max_error) >= (finished.status != OK, finished.max_error):
+                    errors = outcome.max_error, outcome.max_ulps
+                    finished = Finished(outcome.status, outcome.message, *errors, failure.case, trial.values)
                 continue
-            elif outcome.fault or getattr(call, "stand_in", None):
+            elif outcome.fault or self.kernel.peer:
                 yield replace(failure, kind=outcome.fault or UNEXPLAINED, wrong=outcome.wrong, pictured=failure.case)
             else:
                 kind, evidence = Diagnosis(self.kernel, trial, checker, arenas).finding()
@@ -137,6 +148,15 @@ class Bench:
             finished = Finished("wrong")
             break
         yield finished
+
+    def verify(self, trial: Trial, checker: Checker, twice: bool) -> Outcome:
+        if trial.values == GRADED:  # first on other values in the same arrays, which a kernel must not remember
+            for buffer, values in zip(checker.inputs, Trial(trial.case).arrays(self.seed)[0], strict=True):
+                if is_array(buffer):
+                    buffer[...] = values
+            checker.result(self.kernel.prepare(trial.case, checker.inputs, checker.out))
+            checker.restore_inputs()
+        return checker.verify_call(self.kernel, self.kernel.prepare(trial.case, checker.inputs, checker.out), twice)
 
     def stray_write(self, arenas: Sequence[Arena]) -> str:
         named: dict[str, Arena] = {

@@ -11,14 +11,19 @@ from typing import Any
 
 import numpy as np
 
+from perflab.measure.buffers import place
 from perflab.measure.correctness.checks import Checker, bits
 from perflab.measure.correctness.guards import Arena
-from perflab.measure.correctness.tolerance import Expectation, is_array, step, terms
-from perflab.measure.correctness.trials import EXTREME, INTEGERS, SPECIAL, Trial
-from perflab.model import Arrays, Kernel
+from perflab.measure.correctness.judge import Judge, is_array
+from perflab.measure.correctness.second_problems import STALE
+from perflab.measure.correctness.tolerance import INEXACT, OK, Expectation, ulp
+from perflab.measure.correctness.trials import Trial, terms
+from perflab.measure.correctness.values import EXTREME, GRADED, INTEGERS, LARGE, SPECIAL, TINY
+from perflab.model import Arrays, Case, Kernel
 
 UNEXPLAINED, UNWRITTEN, TAIL = "wrong values", "unwritten output", "dropped tail"
-TRUNCATED = "truncation for rounding"
+TRUNCATED, MISSING_TERM = "truncation for rounding", "missing term"
+IMPRECISE = "imprecise", "it is close on short sums, but loses more to rounding than f32 arithmetic would"
 Finding = tuple[str, str] | None  # the kind of fault, and the evidence
 
 
@@ -29,30 +34,30 @@ class Diagnosis:
         self.kernel, self.trial, self.case, self.checker, self.arenas = kernel, trial, trial.case, checker, arenas
         self.inputs = checker.originals
         self.expectation = self.expect(self.inputs)
-        self.expected = self.expectation.values
         self.actual = self.run()
-        self.errors = self.expectation.errors(self.actual)
-        self.wrong = self.errors > self.expectation.tolerance
+        self.expected = self.expectation.values.reshape(self.actual.shape)
+        self.errors = self.expectation.errors(self.actual.ravel()).reshape(self.actual.shape)
+        self.wrong = np.zeros(self.actual.shape, bool)
+        self.wrong.flat[self.expectation.assess(self.actual.ravel()).beyond] = True
         self.is_float = self.actual.dtype.kind == "f"
         self.sums = terms(self.case) > 0 or self.case.cost.arithmetic == "int8"  # an exact sum counts no terms
 
     def finding(self) -> tuple[str, str]:
         experiments: list[Callable[[], Finding]] = [
-            self.unwritten, self.accumulated, self.stray_read, self.special_values, self.swapped_axes,
-            self.truncated, self.missing_term, self.overflowed, self.imprecise,
+            self.unwritten, self.accumulated, self.stray_read, self.stale, self.special_values, self.swapped_axes,
+            self.truncated, self.missing_term, self.overflowed, self.out_of_range,
         ]  # fmt: skip
         if not self.wrong.any():
             return "varies from call to call", "the same call was right when repeated"
         for experiment in experiments:
-            with suppress(Exception):  # the kernel or the reference may refuse an experiment's inputs
+            with suppress(Exception), np.errstate(all="ignore"):  # either side may refuse an experiment's inputs
                 if found := experiment():
                     return found
         return UNEXPLAINED, ""
 
-    def expect(self, inputs: Arrays) -> Expectation:
-        return Expectation(
-            self.case, inputs, self.checker.old_out, self.checker.out.dtype, self.checker.judge.small_integers
-        )
+    def expect(self, inputs: Arrays, case: Case | None = None) -> Expectation:
+        out = self.checker.judge.out
+        return Judge(case or self.case, inputs, out, self.checker.tolerance, self.trial.values).expect(inputs, out)
 
     def run(self, inputs: Arrays | None = None, fill: float | None = None) -> np.ndarray:
         checker = self.checker
@@ -66,7 +71,7 @@ class Diagnosis:
 
     def resembles(self, values: np.ndarray, expectation: Expectation | None = None) -> bool:
         expectation = expectation or self.expectation
-        return values.shape == expectation.values.shape and expectation.accepts(expectation.errors(values))
+        return values.shape == self.actual.shape and expectation.assess(values.ravel()).status in (OK, INEXACT)
 
     def unwritten(self) -> Finding:
         if self.checker.old_out is not None:
@@ -97,6 +102,15 @@ class Diagnosis:
                 return "out-of-bounds read", f"the result depends on memory outside input {number}"
         return None
 
+    def stale(self) -> Finding:
+        if self.trial.values != GRADED:
+            return None
+        inputs, out = tuple(map(place, self.inputs)), place(self.checker.out)
+        result = self.checker.result(self.kernel.prepare(self.case, inputs, out), out=out)
+        if self.resembles(np.atleast_1d(self.checker.judge.as_output(result))):
+            return STALE, "it is right on new arrays, but not on new values in arrays that it has seen"
+        return None
+
     def special_values(self) -> Finding:
         if self.trial.values != SPECIAL:
             return None
@@ -121,12 +135,12 @@ class Diagnosis:
                     case.operator.validate(case)
                 except ValueError:
                     continue
-                if self.resembles(self.actual, Expectation(case, self.inputs, self.checker.old_out, self.actual.dtype)):
+                if self.resembles(self.actual, self.expect(self.inputs, case)):
                     return "swapped axes", f"it takes `{name}` as {value[::-1]}"
         return None
 
     def truncated(self) -> Finding:
-        within_a_step = (self.errors <= 1.001 * step(self.expected, self.actual.dtype)).all()
+        within_a_step = (self.errors <= 1.001 * ulp(self.expected, self.actual.dtype)).all()
         inward = (np.abs(self.actual[self.wrong].astype(float)) < np.abs(self.expected[self.wrong])).all()
         if within_a_step and (inward or not self.is_float) and (self.wrong.size < 8 or not self.wrong.all()):
             return TRUNCATED, "no error passes one step of the output type, but rounding allows half"
@@ -142,16 +156,18 @@ class Diagnosis:
                 other = array.copy(order="K")
                 other[where] = other[where] + 64 if other.dtype.kind == "f" else ~other[where]
                 inputs = substitute(self.inputs, number, other)
-                affected = np.abs(self.expect(inputs).values - self.expected) > self.expectation.tolerance
+                moved = np.abs(self.expect(inputs).values - self.expectation.values)
+                affected = (moved > self.expectation.allowance()).reshape(self.wrong.shape)
                 if affected[self.wrong].all() and (self.run(inputs) == self.actual)[self.wrong].all():
                     ignored.append((affected.sum(), f"input {number} at [{':, ' * axis}{end}]"))
         if ignored:
-            return "missing term", f"the wrong elements ignore {min(ignored, key=lambda each: each[0])[1]}"
-        if self.trial.values == INTEGERS and self.is_float:
+            return MISSING_TERM, f"the wrong elements ignore {min(ignored, key=lambda each: each[0])[1]}"
+        if self.trial.values == INTEGERS and self.is_float and self.expectation.sensitivity.has_magnitude:
             # Products of these inputs are 1, 2 or 4, and 2.25 on average; the inputs themselves 1 or 2, and 1.5.
-            share = (self.errors * terms(self.case) / self.expectation.magnitude)[self.wrong]
+            one_term = self.expectation.sensitivity.movement.reshape(self.wrong.shape) / terms(self.case) ** 0.5
+            share = self.errors[self.wrong] / one_term[self.wrong]
             if terms(self.case) > 32 and ((share > 0.35) & (share < 2.5)).all():
-                return "missing term", "on small integers, which add exactly, each error is the size of one term"
+                return MISSING_TERM, "on small integers, which add exactly, each error is the size of one term"
         return None
 
     def overflowed(self) -> Finding:
@@ -171,9 +187,11 @@ class Diagnosis:
                 return True
         return False
 
-    def imprecise(self) -> Finding:
-        if self.is_float and (self.errors <= self.expectation.peer_tolerance).all():
-            return "imprecise", "it is close, but loses more to rounding than f32 arithmetic, rounded once, would"
+    def out_of_range(self) -> Finding:
+        if self.trial.values == LARGE:
+            return "fails on large values", "a step in between may overflow; if they cannot occur, give value_range="
+        if self.trial.values == TINY:
+            return "fails on tiny values", "it may cancel or add a constant; if they cannot occur, give value_range="
         return None
 
 

@@ -1,156 +1,285 @@
-"""How far an honest result may lie from the unrounded reference, whatever its order of summation."""
+"""Forward error bounds: how far each element of a result may lie from the reference's, and still be only rounded.
+
+An element's *unit* is one ULP of its own value, plus how far it moves when the inputs move by their last bit.
+
+    0 ... ok ... | ... inexact ... | ... doubtful ... | ... wrong
+             allowance           limit             ceiling
+
+Rounding and a fault can both reach the doubtful band, so second problems decide there.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeGuard
+from math import inf, nan
+from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 
-from perflab.model import Arrays, Case, call_with
+from perflab.measure.correctness.sensitivity import F16, F32, F64, Sensitivity, distance, real_dtype
 
-STEPS = 0.8  # rounding to nearest errs by half a step of the output type, and truncating by up to a whole one
-PEER_STEPS = 2.0
-PEER_FACTOR = 16  # on the rounding of a peer's f32 sum
-FUNCTION_ROUNDINGS = 32  # for whatever else an unknown operator does, such as exp
-F32_ROUNDOFF = 2.0**-24
-F16_ROUNDOFF = 2.0**-11
+OK, INEXACT, DOUBTFUL, WRONG = STATUSES = ("ok", "inexact", "doubtful", "wrong")
+FINAL_ULPS = 0.8  # rounding to nearest errs by half a ULP of the output type, and truncating by up to a whole one
+INEXACT_STEPS = 2.0  # of an integer output that was rounded twice
+# float64 has digits to spare: its widest band still ends a hundred times below what float32 can hold.
+OK_UNITS = {F16: 4, F32: 8, F64: 1024}
+INEXACT_UNITS = {F32: 256, F64: 2**20}
+UNITS_PER_ROOT_TERM = 3  # the roundings of n terms add up like a random walk
+MAX_LOST_SHARE = 1 / 8  # a result that is further off has not kept one digit
+CHUNK = 1 << 18
+
+Index = np.ndarray | slice
 
 
 class BrokenReference(RuntimeError):
-    """The operator is at fault, not the kernel."""
+    """The reference is at fault, not the kernel."""
 
 
-def terms(case: Case) -> int:
-    """The most numbers that are added for one output."""
-    return case.operator.terms(case) if case.operator.terms else max(case.shape, default=1)
+@dataclass(frozen=True)
+class Tolerance:
+    """What the user allows, as in `np.isclose`: beside rounding or, if it `is_final`, in its place."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+    is_final: bool = False
+
+    @staticmethod
+    def of(rtol: float | None, atol: float | None, is_final: bool = False) -> Tolerance:
+        for name, value in {"rtol": rtol, "atol": atol}.items():
+            if value is not None and not (isinstance(value, Real) and 0 <= value < inf):
+                raise ValueError(f"{name} must be a finite number, 0 or more, not {value!r}")
+        return Tolerance(float(rtol or 0), float(atol or 0), is_final and (rtol, atol) != (None, None))
+
+    def __bool__(self) -> bool:
+        return bool(self.rtol or self.atol or self.is_final)
 
 
-def roundings(case: Case, repeated_values: bool) -> float:
-    """How many rounding errors of the magnitude can pile up in one output."""
-    count = terms(case)
-    if case.operator.terms:
-        return count + 4  # one for each addition, in any order, and a few for scaling
-    return count + FUNCTION_ROUNDINGS if repeated_values else likely_roundings(count)  # equal terms err the same way
+ROUNDING_ONLY = Tolerance()
 
 
-def likely_roundings(count: int) -> float:
-    """Where the length of the sum is only a guess, the worst case would pass too much: errors mostly cancel."""
-    return min(count, 4 * count**0.5) + FUNCTION_ROUNDINGS
+class Assessment(NamedTuple):
+    status: str
+    max_error: float
+    max_ulps: float
+    beyond: np.ndarray = np.empty(0, np.intp)  # the flat indices of the elements that earned a status other than ok
+    example: str = ""  # the first of those
 
 
-def step(values: np.ndarray, dtype: np.dtype) -> Any:
-    """The distance between neighbouring numbers of `dtype` at `values`."""
+def ulp(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The distance between neighbouring numbers of `dtype` at `values`; at 0, its least subnormal."""
     if dtype.kind != "f":
-        return 1.0
+        return np.ones(values.shape)
     info = np.finfo(dtype)
-    exponent_bits = np.asarray(values, np.float64).view(np.int64) & 0x7FF0_0000_0000_0000
-    return np.clip(exponent_bits.view(np.float64), float(info.tiny), float(info.max)) * float(info.eps)
+    sizes = np.abs(values) if values.dtype.kind == "c" else values
+    exponent_bits = np.asarray(sizes, np.float64).view(np.int64) & 0x7FF0_0000_0000_0000
+    return exponent_bits.view(np.float64).clip(float(info.tiny), float(info.max)) * float(info.eps)
 
 
-def evaluate(function: Callable[..., Any], case: Case, inputs: Arrays, old_out: np.ndarray | None) -> np.ndarray:
-    """Call an operator's reference or magnitude."""
-    if not case.operator.pieces:  # a short reference need not widen its own inputs
-        inputs = tuple(
-            each.astype(np.float64) if is_float(each) else np.copy(each) if is_array(each) else each for each in inputs
-        )
-    try:
-        with np.errstate(all="ignore"):
-            return np.atleast_1d(call_with(function, inputs, {**case.arguments, "out": old_out}))
-    except Exception as error:
-        raise BrokenReference(f"the reference failed on {case}: {type(error).__name__}: {error}") from error
-
-
-def is_array(value: Any) -> TypeGuard[np.ndarray]:
-    return isinstance(value, np.ndarray)
-
-
-def is_float(value: Any) -> bool:
-    return is_array(value) and value.dtype.kind == "f"
+def _number_text(number: complex, precision: np.dtype) -> str:
+    return repr(number) if isinstance(number, int) or precision == F64 else f"{number:.9g}"
 
 
 class Expectation:
-    """The reference's result for some inputs, and the tolerance around each element.
+    """The reference's result for some inputs, and the bands around each element.
 
-    `small_integers` says that the inputs are such, so that one missing term stands out of any length of sum.
+    dtype: the output's. `is_unrounded` says that the reference worked in float64, whatever that is.
+    precision: the narrowest float type of the problem; never a contestant's own choice.
     """
 
     def __init__(
-        self, case: Case, inputs: Arrays, old_out: np.ndarray | None, dtype: np.dtype, small_integers: bool = False
+        self,
+        sensitivity: Sensitivity,
+        dtype: np.dtype,
+        precision: np.dtype,
+        tolerance: Tolerance = ROUNDING_ONLY,
+        is_unrounded: bool = False,
     ) -> None:
-        self.case, self.inputs, self.old_out, self.dtype = case, inputs, old_out, dtype
-        self.small_integers = small_integers
-        self.values = evaluate(case.operator.reference, case, inputs, old_out)
-        self.exact = terms(case) == 0
-        self.roundings = roundings(case, repeated_values=small_integers)
+        self.sensitivity, self.values = sensitivity, sensitivity.values
+        self.is_float = dtype.kind in "fc"
+        self.dtype = real_dtype(dtype) if self.is_float else dtype
+        self.precision = min(precision, self.dtype) if self.is_float else precision
+        self.working = max(self.precision, F32)
+        self.tolerance, self.is_unrounded = tolerance, is_unrounded
+        self.is_exact = sensitivity.declared_terms == 0
+        self.is_quantised = not self.is_float and self.values.dtype.kind == "f"
+        self.sure_fault: np.ndarray | None = None  # on a problem made to show faults, a larger error is one
 
-    @cached_property
-    def magnitude(self) -> np.ndarray:
-        operator = self.case.operator
-        if operator.magnitude:
-            return finite_sizes(evaluate(operator.magnitude, self.case, self.inputs, self.old_out))
-        # Right for sums of products; the mean leaves room where a difference comes out near zero.
-        positive = tuple(np.abs(each) if is_float(each) else each for each in self.inputs)
-        sizes = finite_sizes(self.values)
-        return np.maximum(
-            finite_sizes(evaluate(operator.reference, self.case, positive, self.old_out)), sizes + sizes.mean()
-        )
-
-    @cached_property
-    def tolerance(self) -> Any:
-        if self.exact or self.dtype.kind != "f":
-            return 0.0 if self.exact else STEPS
-        summing = self.roundings * F32_ROUNDOFF * self.magnitude
-        if self.small_integers:
-            summing = np.minimum(summing, self._quarter_of_a_term())
-        return STEPS * step(self.values, self.dtype) + summing
-
-    def _quarter_of_a_term(self) -> Any:
-        """Whole numbers add exactly. Scaled ones do not, but where signs cancel, sum and error both stay small."""
-        if self.case.operator.magnitude and np.abs(self.values).sum() < self.magnitude.sum() / 8:
-            return self.magnitude / terms(self.case) / 4
-        whole = np.array_equal(self.values, np.rint(self.values)) and self.magnitude.max() < 1 / F32_ROUNDOFF
-        return 0.25 if whole else np.inf
-
-    @cached_property
-    def _least_tolerance(self) -> Any:
-        """No sum is larger than its magnitude, so a result within this saves computing that."""
-        if self.exact or self.small_integers or self.dtype.kind != "f":
-            return self.tolerance
-        return STEPS * step(self.values, self.dtype) + self.roundings * F32_ROUNDOFF * finite_sizes(self.values)
-
-    @property
-    def peer_tolerance(self) -> Any:
-        """What a library may do and still be only inexact: sum f16 in f16, or round twice."""
-        if self.dtype.kind != "f":
-            return PEER_STEPS
-        if self.exact:
-            return 0.0
-        roundoff = F16_ROUNDOFF if self.dtype == np.float16 else PEER_FACTOR * F32_ROUNDOFF
-        return PEER_STEPS * step(self.values, self.dtype) + self.roundings * roundoff * self.magnitude
-
-    def errors(self, actual: np.ndarray) -> np.ndarray:
+    def errors(self, actual: np.ndarray, at: Index = slice(None)) -> np.ndarray:
         """Each element's distance from the reference: 0 for a matching NaN or infinity, infinite for any other."""
-        if actual.shape != self.values.shape:
-            raise BrokenReference(f"the reference gave shape {self.values.shape} for an output of shape {actual.shape}")
+        got, wanted = actual[at], self.values[at]
         with np.errstate(all="ignore"):
-            errors = np.subtract(actual, self.values, dtype=np.float64)
-            np.abs(errors, out=errors)
+            errors = np.abs(np.subtract(got, wanted, dtype=np.result_type(got, wanted, F64))).astype(F64, copy=False)
+            if got.dtype.kind in "iu" and wanted.dtype.kind in "iu":
+                return np.maximum(errors, got != wanted)  # float64 cannot tell the largest apart
             if not np.isfinite(errors.max(initial=0)):
                 special = ~np.isfinite(errors)
-                got, wanted = actual[special], self.values[special].astype(self.dtype)  # which may overflow, rightly
-                errors[special] = np.where((got == wanted) | (np.isnan(got) & np.isnan(wanted)), 0, np.inf)
-                if self.dtype == np.float16:  # a sum at the very edge may round either way
-                    near = np.isinf(actual) & (np.abs(self.values - np.copysign(2.0**16, actual, dtype=float)) < 32)
-                    errors[near] = 0
+                got, wanted = got[special], wanted[special]
+                same = (got == wanted) | ((got != got) & (wanted != wanted))
+                if self.is_float and wanted.dtype.kind == "f":  # at the very edge of its type it may round either way
+                    same |= got == (wanted * (1 + np.finfo(self.dtype).eps)).astype(self.dtype)
+                errors[special] = np.where(same, 0, np.inf)
         return errors
 
-    def accepts(self, errors: np.ndarray) -> bool:
-        return bool((errors <= self._least_tolerance).all() or (errors <= self.tolerance).all())
+    def assess(self, actual: np.ndarray, is_peer: bool = False) -> Assessment:
+        """Judge a flat result. A peer follows its own definition, so it gets the benefit of any doubt."""
+        max_error, max_ulps, at = self._screen(actual)
+        errors, status, bound = self.errors(actual, at), OK, np.zeros(at.size)
+        if at.size:
+            status, bound = self._classify(at, errors, is_peer)
+        if status == INEXACT and not is_peer and self._is_biased(actual):
+            status = WRONG
+        if status == OK:
+            return Assessment(OK, max_error, max_ulps)
+        beyond = errors > bound
+        first = np.argmax(beyond)
+        wanted, got = (_number_text(each[at[first]].item(), self.precision) for each in (self.values, actual))
+        example = f"expected {wanted}, got {got}, tolerance {bound[first]:.2g}"
+        return Assessment(status, max_error, max_ulps, at[beyond], example)
 
+    def _screen(self, actual: np.ndarray) -> tuple[float, float, np.ndarray]:
+        """The largest error, also in ULPs, and the elements that what is known so far does not excuse."""
+        max_error, max_ulps, suspects = 0.0, 0.0 if self.is_float else nan, [np.empty(0, np.intp)]
+        for start in range(0, actual.size, CHUNK):
+            some = slice(start, start + CHUNK)
+            errors = self.errors(actual, some)
+            if largest := float(errors.max()):
+                max_error = max(max_error, largest)
+                if self.is_float:
+                    with np.errstate(over="ignore"):
+                        max_ulps = max(max_ulps, float((errors / ulp(self.values[some], self.precision)).max()))
+                suspects.append(start + np.flatnonzero(errors > self.allowance(some)))
+        return max_error, max_ulps, np.concatenate(suspects)
 
-def finite_sizes(values: np.ndarray) -> np.ndarray:
-    sizes = np.abs(values).astype(np.float64, copy=False)
-    sizes[~np.isfinite(sizes)] = 0
-    return sizes
+    def _classify(self, at: np.ndarray, errors: np.ndarray, is_peer: bool) -> tuple[str, np.ndarray]:
+        """The status of these elements, and the bound that they pass to earn it."""
+        allowance = self.allowance(at)
+        if self.tolerance.is_final and self.is_float:
+            return WRONG, allowance
+        if self.sure_fault is not None and not is_peer and (errors > self.sure_fault[at]).any():
+            return WRONG, self.sure_fault[at]
+        while self.is_float and not self.is_exact and not self._is_hopeless(at, errors) and self.sensitivity.refine():
+            allowance = self.allowance(at)
+            if (errors <= allowance).all():
+                return OK, allowance
+        limit = allowance + self._slack(at, is_peer)
+        if not self.is_exact and not (errors <= limit).all() and np.isfinite(errors).all():
+            limit = limit + self.sensitivity.jumps[at] * (2 if self.is_float else 1)
+        if (errors <= limit).all():
+            return INEXACT, allowance
+        if self.is_float and not self.is_exact and (errors <= limit + self._doubt(at, is_peer)).all():
+            return (INEXACT, allowance) if is_peer else (DOUBTFUL, limit)
+        return WRONG, limit
+
+    def _is_hopeless(self, at: np.ndarray, errors: np.ndarray) -> bool:
+        """More experiments would only delay the answer."""
+        if self.sensitivity.experiments < 4:
+            return False
+        return bool((errors > 64 * (self._unit(at, self.precision) + self._doubt(at, is_peer=False))).mean() > 0.5)
+
+    def _unit(self, at: Index, dtype: np.dtype) -> np.ndarray:
+        return ulp(self.values[at], dtype) + float(np.finfo(dtype).eps) * self.sensitivity.movement[at]
+
+    def _likely_rounding(self, at: Index, dtype: np.dtype) -> np.ndarray:
+        terms = self.sensitivity.terms[at]
+        underflow = terms * float(np.finfo(dtype).smallest_subnormal)
+        units = OK_UNITS[dtype] + UNITS_PER_ROOT_TERM * np.sqrt(terms)
+        if dtype == F16:  # the only type in which sums of a usual length can lose every digit
+            units = np.minimum(units, MAX_LOST_SHARE / float(np.finfo(F16).eps))
+        return units * self._unit(at, dtype) + underflow
+
+    def allowance(self, at: Index = slice(None)) -> np.ndarray:
+        values = self.values[at]
+        given = np.zeros(values.shape)
+        if self.tolerance and (self.is_float or not self.tolerance.is_final):
+            given += self.tolerance.atol + self.tolerance.rtol * distance(values)
+        if self.is_exact or (self.tolerance.is_final and self.is_float):
+            return given
+        if not self.is_float:
+            return given + FINAL_ULPS * self.is_quantised
+        rounding = self._likely_rounding(at, self.working)
+        if self.dtype == F16:
+            rounding += (FINAL_ULPS if self.is_unrounded else 1) * ulp(values, F16)
+        if not self.is_unrounded:  # a contestant is not to blame for being nearer the truth
+            rounding += 2 * self.sensitivity.own_error[at]
+        return given + rounding if self.sure_fault is None else np.minimum(rounding, self.sure_fault[at])
+
+    def _slack(self, at: np.ndarray, is_peer: bool) -> np.ndarray | float:
+        """From the allowance to the limit: a longer formula, arithmetic in f16, subnormals flushed to zero."""
+        if not self.is_float:
+            return INEXACT_STEPS - FINAL_ULPS if self.is_quantised and (is_peer or not self.is_exact) else 0.0
+        if self.is_exact:
+            return 0.0
+        slack = INEXACT_UNITS[self.working] * self._unit(at, self.working) + 2 * self.sensitivity.own_error[at]
+        slack += self.sensitivity.terms[at] * float(np.finfo(self.working).tiny)
+        if self.precision == F16:
+            slack += self._likely_rounding(at, F16)
+        # Cancellation near a zero of the function, where no second problem in a wider type could show it.
+        if not self.sensitivity.inputs:
+            slack += self._noise_floor(self.working)
+        elif self.working == F64:
+            sizes = distance(self.values[at])
+            slack += np.minimum(self._noise_floor(F64), np.where(sizes > 0, sizes / 1024, np.inf))
+        return slack
+
+    def _doubt(self, at: np.ndarray, is_peer: bool) -> np.ndarray:
+        """From the limit to the ceiling: roundings that all err the same way, or cancellation."""
+        if self.sure_fault is not None and not is_peer:
+            return self.sure_fault[at]
+        terms, sizes, movement = self.sensitivity.terms[at], distance(self.values[at]), self.sensitivity.movement[at]
+        worst_case = terms * float(np.finfo(self.precision).eps) / 2 * np.maximum(sizes, movement * np.sqrt(terms))
+        if is_peer:
+            return worst_case
+        return np.minimum(worst_case, MAX_LOST_SHARE * (sizes + movement)) + self._noise_floor(self.working)
+
+    def _noise_floor(self, dtype: np.dtype) -> float:
+        return 256 * float(np.finfo(dtype).eps) * self._upper_quartile
+
+    @cached_property
+    def _upper_quartile(self) -> float:
+        return float(np.quantile(distance(self.values[:: max(1, self.values.size // 10_007)]), 0.75))
+
+    def _is_biased(self, actual: np.ndarray) -> bool:
+        """Rounding to nearest errs by a quarter of a step on average; truncating by half, and an offset by one."""
+        if not self.is_unrounded or not (self.is_quantised or self.dtype == F16):
+            return False
+        steps = self.errors(actual) / ulp(self.values, self.dtype)
+        steps = steps[steps > 0]
+        return steps.mean() >= 0.4 + 0.6 / steps.size**0.5 and (self.is_quantised or steps.max() <= 1.001)
+
+    def accepts_widened(self, actual: np.ndarray) -> bool:
+        """Whether a result for the inputs in float64 is right, so that the error in their own type was rounding."""
+        precise = self.values if self.is_unrounded else self.sensitivity.precise
+        if precise is None or self.precision == F64 or actual.shape != precise.shape:
+            return False
+        everything = slice(None)
+        bound = OK_UNITS[F32] * self._unit(everything, F32) + self._noise_floor(F64)
+        bound += self.tolerance.atol + self.tolerance.rtol * distance(precise)
+        return bool(((distance(actual, precise) <= bound) & (np.isfinite(actual) == np.isfinite(precise))).all())
+
+    def sharpen_for_integers(self) -> bool:
+        """Small integers add exactly, or cancel if they are scaled, so one term stands out of any length of sum."""
+        sensitivity, everything = self.sensitivity, slice(None)
+        precise = self.values if self.is_unrounded else sensitivity.precise
+        if precise is None or not np.isfinite(precise).all():
+            return False
+        for _ in range(4):
+            sensitivity.refine()
+        magnitude = sensitivity.movement * np.sqrt(sensitivity.terms)
+        if sensitivity.has_magnitude and distance(precise).sum() < magnitude.sum() / 8:
+            fault = magnitude / sensitivity.terms / 4
+        elif np.array_equal(precise, precise.astype(np.complex64)) and distance(precise).max() < 2**24:
+            fault = INEXACT_UNITS[F32] * self._unit(everything, F32)
+        else:
+            return False
+        self.sure_fault = fault + ulp(self.values, self.dtype)
+        return True
+
+    def sharpen_for_zeros(self) -> bool:
+        """Where zeros add nothing, a sum of a few other numbers is short, and each is a good part of it."""
+        at_zero = self.sensitivity.evaluate([np.zeros_like(each) for each in self.sensitivity.inputs])
+        if at_zero is None or at_zero.any() or not self.values.any() or not np.isfinite(self.values).all():
+            return False
+        self.sure_fault = distance(self.values).max() / 32 + ulp(self.values, self.dtype)
+        return True

@@ -31,7 +31,7 @@ def _total_work(cases: Sequence[Case]) -> int:
 
 
 def may_be_long(cases: Sequence[Case], longest: float) -> bool:
-    is_race = cases[0].operator.disagreement is not None  # it has only the sizes that it lists
+    is_race = cases[0].operator.checker is not None  # it has only the sizes that it lists
     return not is_race and _total_work(cases) > HARMLESS_WORK * longest
 
 

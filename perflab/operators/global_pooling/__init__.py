@@ -103,6 +103,7 @@ GLOBAL_AVERAGE_POOL = Operator(
     magnitude=_magnitude,
     pieces=lambda case, inputs, out: (((x,), out[images, some]) for x, images, some in image_pieces(case, *inputs)),
     grid=_grid,
+    any_values=True,
 )
 
 

@@ -76,6 +76,7 @@ BNNM = Operator(
     terms=lambda case: 0,
     pieces=lambda case, inputs, out: (((inputs[0][i], inputs[1][j]), out[i, j]) for i, j in shapes.pieces(case)),
     grid=_grid,
+    any_values=True,
     sharper=lambda case: replace(case, params={**case.params, **_spreading(case.shape[2])}),
 )
 

@@ -106,6 +106,7 @@ GEMM = Operator(
     magnitude=_magnitude,
     pieces=lambda case, inputs, out: (((inputs[0][i], inputs[1][:, j]), out[i, j]) for i, j in shapes.pieces(case)),
     grid=_grid,
+    any_values=True,
 )
 
 

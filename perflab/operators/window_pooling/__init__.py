@@ -122,6 +122,7 @@ def _operator(
         magnitude=None if kind is Maximum else magnitude,
         pieces=_pieces,
         grid=_grid,
+        any_values=True,
     )
 
 

@@ -1,0 +1,157 @@
+"""Condition estimation by experiment: how far each element of a reference's result moves when its inputs do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from perflab.measure.isolation.task import current, doing
+
+Floats = Sequence[np.ndarray]
+Evaluate = Callable[[Floats], np.ndarray]  # the reference, as a function of its float inputs alone
+F16, F32, F64 = map(np.dtype, (np.float16, np.float32, np.float64))
+DRAWS = 8  # of random moves; one alone may happen to cancel in some element
+THINNING = 16  # each probe for dependence moves this many times fewer inputs than the one before
+
+
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    """The float type that sets the precision of a real or complex dtype."""
+    return min(np.finfo(dtype).dtype.newbyteorder("="), F64)
+
+
+def widened(arrays: Floats, dtype: np.dtype = F64) -> list[np.ndarray]:
+    return [array.astype(np.promote_types(array.dtype, dtype)) for array in arrays]
+
+
+def distance(a: np.ndarray, b: np.ndarray | int = 0) -> np.ndarray:
+    """`abs(a - b)` in float64, and 0 where that is not finite."""
+    with np.errstate(all="ignore"):
+        apart = np.abs(np.subtract(a, b, dtype=np.result_type(a, b, F64))).astype(F64, copy=False)
+    apart[~np.isfinite(apart)] = 0
+    return apart
+
+
+class Sensitivity:
+    """What is known so far about each element of `values`, which is flat. Every estimate only grows.
+
+    An operator that declares its `terms` and `magnitude` spares the experiments that measure them.
+    """
+
+    def __init__(
+        self,
+        evaluate: Evaluate,
+        inputs: Floats,
+        values: np.ndarray,
+        terms: int | None = None,
+        magnitude: Callable[[], np.ndarray] | None = None,
+    ) -> None:
+        self._evaluate, self.inputs, self.values = evaluate, inputs, values
+        self.declared_terms, self._magnitude = terms, magnitude
+        self.has_magnitude = magnitude is not None
+        self.precision = min((real_dtype(each.dtype) for each in inputs), default=F64)
+        nothing = np.broadcast_to(0.0, values.shape)
+        self.terms = np.broadcast_to(float(terms or 1), values.shape)  # the inputs that it depends on
+        self.movement = nothing  # when each input moves by a random share of itself, for a share of 1
+        self.own_error = nothing  # the reference's, between working and higher precision
+        self.experiments = 0
+
+    def refine(self) -> bool:
+        """Run the next experiment, if there is one."""
+        if self.experiments >= (1 if self._magnitude else 1 + DRAWS if self.inputs else 0):
+            return False
+        self.experiments += 1
+        if self._magnitude:
+            self.movement = distance(self._magnitude().reshape(-1)) / np.sqrt(self.terms)
+        elif self.experiments == 2:
+            self.terms = self.counted_terms
+        else:
+            with np.errstate(all="ignore"):
+                self._move(np.random.default_rng(self.experiments))
+        return True
+
+    def evaluate(self, inputs: Floats) -> np.ndarray | None:
+        """None where the reference has no result of the same form, since it never agreed to take these inputs."""
+        doing(current.board.read()[2])  # each call gets the whole timeout
+        try:
+            with np.errstate(all="ignore"):
+                values = self._evaluate(inputs).reshape(-1)
+        except Exception:
+            return None
+        return values if values.shape == self.values.shape else None
+
+    @cached_property
+    def precise(self) -> np.ndarray | None:
+        """The result in float64. A reference that computes something else there, as bit tricks do, has none."""
+        if self.precision == F64 or (values := self.evaluate(widened(self.inputs))) is None:
+            return None
+        agreeing = distance(values, self.values) <= distance(self.values) / 8
+        return values if 2 * np.count_nonzero(agreeing) >= agreeing.size else None
+
+    @cached_property
+    def _working(self) -> tuple[Floats, np.ndarray]:
+        """The inputs in the type that is computed in, and the result for them."""
+        inputs = widened(self.inputs, F32) if self.precision == F16 else self.inputs
+        values = self.evaluate(inputs)
+        return (self.inputs, self.values) if values is None else (inputs, values)
+
+    def _move(self, rng: np.random.Generator) -> None:
+        """A finite difference. The long step counts a jump, as of `floor`, for little; towards 0, no index overruns."""
+        inputs, before = self._working
+        step = float(np.finfo(min(real_dtype(each.dtype) for each in inputs)).eps) ** 0.5
+        moved = [(each * (1 - step * rng.random(each.shape, np.float32).astype(each.real.dtype))) for each in inputs]
+        moved = [np.asarray(new, old.dtype) for new, old in zip(moved, inputs, strict=True)]
+        after = self.evaluate(moved if self.precise is None else widened(moved))
+        if after is None:
+            return
+        if self.precise is not None:
+            self.own_error = np.maximum(self.own_error, distance(before, self.precise))
+            before = self.precise
+            if self.experiments > 1 and (rounded := self.evaluate(moved)) is not None:
+                self.own_error = np.maximum(self.own_error, distance(rounded, after))
+        self.movement = np.maximum(self.movement, distance(after, before) / step)
+
+    @cached_property
+    def counted_terms(self) -> np.ndarray:
+        """An element that still moves when only one input in k does depends on about k of them, or more."""
+        if self.declared_terms is not None or not self.inputs:
+            return self.terms
+        (inputs, before), rng = self._working, np.random.default_rng(DRAWS + 2)
+        total = sum(each.size for each in inputs)
+        terms, moving, one_in = np.ones(self.values.shape), np.ones(self.values.shape, bool), THINNING
+        while one_in <= total and moving.any():
+            moved = [each.copy(order="K") for each in inputs]
+            for each in moved:
+                count = int(each.size / one_in + rng.random())
+                each.flat[rng.integers(max(each.size, 1), size=count)] *= 15 / 16
+            after = self.evaluate(moved)
+            moving &= after is not None and distance(after, before) > 0
+            terms[moving] = min(total, one_in * THINNING / 2)
+            one_in *= THINNING
+        return terms
+
+    @cached_property
+    def jumps(self) -> np.ndarray:
+        """How far each element moves when inputs really move by their last few bits, across a threshold for instance.
+
+        An input such as 3 or 0.25 stays, since it was not rounded: `>` for `>=` is a fault there.
+        """
+        jumps = np.broadcast_to(0.0, self.values.shape)
+        if self.has_magnitude or not self.inputs:
+            return jumps
+        (inputs, before), rng = self._working, np.random.default_rng(DRAWS + 3)
+        for low, high in ((4, 4), (-4, -4), *[(-8, 8)] * 4):
+            moved = [_by_last_bits(each, rng.integers(low, high + 1, each.shape, np.int8)) for each in inputs]
+            if (after := self.evaluate(moved)) is not None:
+                jumps = np.maximum(jumps, distance(after, before))
+        return jumps
+
+
+def _by_last_bits(array: np.ndarray, ulps: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        moved = array + array * (ulps * np.finfo(array.dtype).eps)
+        if array.dtype.kind == "f" and array.size:
+            was_rounded = np.frexp(array)[0] * 2.0 ** (np.finfo(array.dtype).nmant - 6) % 1 != 0
+            moved = np.where(was_rounded, moved.clip(np.fmin.reduce(array, None), np.fmax.reduce(array, None)), array)
+    return moved.astype(array.dtype)

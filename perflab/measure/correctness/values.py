@@ -1,0 +1,67 @@
+"""Kinds of input values, each chosen for the faults that it exposes. They are written over arrays in place."""
+
+from __future__ import annotations
+
+import numpy as np
+
+RANDOM = "random values"
+GRADED = "values that differ along each axis"
+INTEGERS = "small integers"
+SPARSE = "zeros but for a few values"
+UNIFORM = "values from -2 to 2"
+LARGE, TINY = "large values", "tiny values"
+SPECIAL = "NaN and infinity"
+EXTREME = "extreme values"
+
+# By variant. exp overflows float32 from 89; the others leave the squares of ordinary values in its range.
+SCALES = {LARGE: (2.0**7, 2.0**24), TINY: (2.0**-10, 2.0**-24)}
+SPECIALS = (np.nan, -np.nan, np.inf, -np.inf)
+MAX_DENSE_LENGTH = 32  # of an axis that sparse values fill completely
+BLOCK = 1 << 18
+
+
+def fill(arrays: list[np.ndarray], values: str, variant: int = 0, seed: int = 0) -> None:
+    rng = np.random.default_rng([seed, variant])
+    arrays = [array for array in arrays if array.size]
+    for number, array in enumerate(arrays):
+        if values == GRADED:
+            _grade(array)
+        elif values == INTEGERS:  # floats add these exactly, in any order; none is 0, so that every term counts
+            choices = np.array([1, 1, 1, 2] if array.dtype.kind == "u" else [-2, -1, 1, 2], array.dtype)
+            array[...] = choices[rng.integers(4, size=array.shape, dtype=np.uint8)]
+        elif values == SPARSE:
+            array[...] = 0
+            kept = np.ix_(*map(_ends_and_a_few, array.shape))
+            array[kept] = rng.uniform(1, 2, np.shape(array[kept]))
+        elif values == UNIFORM:
+            array[...] = rng.random(array.shape, np.float32) * 4 - 2
+        elif values in SCALES:
+            array *= SCALES[values][variant]
+        elif values == EXTREME:
+            limits = np.iinfo(array.dtype)
+            array[...] = limits.min if variant >> number & 1 else limits.max
+        elif values == SPECIAL and number == variant % len(arrays):
+            # Few, so that it also shows when they reach outputs that do not depend on them.
+            array.flat[[int(rng.integers(array.size)), -1 if variant < 2 else 0]] = SPECIALS[variant]
+
+
+def _ends_and_a_few(length: int) -> np.ndarray:
+    """The same for every axis of this length, so that the factors of a product meet."""
+    if length <= MAX_DENSE_LENGTH:
+        return np.arange(length)
+    return np.unique([0, length - 1, *np.random.default_rng(length).integers(length, size=6)])
+
+
+def _grade(array: np.ndarray) -> None:
+    """Shrink values, less and less along each axis and more at odd places. They stay within their range."""
+    low, high = array.real.min(), array.real.max()
+    anchor = low if array.dtype.kind in "iu" else np.clip(0, low, high) if low < high else 0
+    array -= anchor
+    lifted = array.view(f"u{array.itemsize}") if array.dtype.kind == "i" else array  # the difference may have wrapped
+    for axis, length in enumerate(array.shape):
+        for start in range(0, length if length > 1 else 0, BLOCK):
+            places = np.arange(start, min(start + BLOCK, length))
+            factors = ((0.5 + 0.5 * places / (length - 1)) * (1 - 0.15 * (places % 2))).astype(np.float32)
+            block = np.moveaxis(lifted, axis, -1)[..., start : start + BLOCK]
+            np.multiply(block, factors, out=block, casting="unsafe")
+    array += anchor
