@@ -93,7 +93,7 @@ class Cost:
     ops: int = 0
     items: int = 0
     working_set_bytes: int = 0  # defaults to the bytes moved; larger where arrays have gaps
-    arithmetic: str | None = "f32"  # the peak rate that bounds `ops`: "f32", "int8", "f16" (conversions) or None
+    arithmetic: str | None = "f32"  # the peak rate that bounds `ops`: "f32", "f64", "int8", "f16" (conversions) or None
 
     def __post_init__(self) -> None:
         if not self.working_set_bytes:
@@ -168,6 +168,7 @@ class Call:
     empty: Callable[[], Any] | None = None  # the same call on the smallest problem
     stand_in: StandIn | None = None
     reset: Callable[[], Any] | None = None  # untimed, after each call: restores arguments that the call changes
+    cost: Cost | None = None  # as counted from its arguments and result, where the operator does not know it
 
     def __call__(self) -> Any:
         return self.function(*self.args)
