@@ -1,11 +1,14 @@
 """Where perflab's own files lie, and the one way in which any file is written."""
 
+import hashlib
 import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
+
+CHECKSUM_BYTES = 32
 
 
 def shipped(folder: str) -> Path:
@@ -41,3 +44,22 @@ def write_to_cache(path: Path, content: bytes) -> None:
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, content)
+
+
+def _checksum(path: Path, content: bytes) -> bytes:
+    return hashlib.sha256(os.fsencode(path.name) + content).digest()
+
+
+def write_checked(path: Path, content: bytes) -> None:
+    """Write to the cache, with a checksum for `read_checked`."""
+    write_to_cache(path, content + _checksum(path, content))
+
+
+def read_checked(path: Path) -> bytes | None:
+    """What was written; or None if the file is missing or damaged, so that the content is made again."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        content, checksum = stored[:-CHECKSUM_BYTES], stored[-CHECKSUM_BYTES:]
+        if checksum == _checksum(path, content):
+            return content
+    return None

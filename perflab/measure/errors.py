@@ -38,6 +38,8 @@ def explain(error: BaseException) -> str:
         text = _numba_cause(text)
     else:
         places = [place for step in reversed(list(traceback.walk_tb(error.__traceback__))) for place in _places(*step)]
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        text, places = error.msg, [(error.filename, error.lineno), *places]
     message = f"{type(error).__name__}: {text.strip()[:LONGEST_CAUSE]}".removesuffix(": ")
     for filename, line in places:
         if is_users(filename) and (source := linecache.getline(filename, line).strip()):

@@ -20,7 +20,7 @@ from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 
 from perflab.model import Call, as_bits
-from perflab.storage import cache_directory, write_to_cache
+from perflab.storage import cache_directory, read_checked, write_checked
 
 KEPT_SECONDS = 90 * 24 * 3600
 
@@ -61,9 +61,12 @@ class _DiskCache(NullCache):
         return cache_directory() / "kernels" / hashlib.sha256(key.encode()).hexdigest()[:32]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        stored = read_checked(self._file(signature, context))
+        if stored is None:
+            return None
         try:
-            payload = pickle.loads(self._file(signature, context).read_bytes())
-        except (OSError, EOFError, pickle.UnpicklingError, ImportError, AttributeError):  # or a class in it is gone
+            payload = pickle.loads(stored)
+        except (ImportError, AttributeError):  # a class in it is gone
             return None
         context.refresh()
         return compiler.CompileResult._rebuild(context, *payload)
@@ -72,7 +75,7 @@ class _DiskCache(NullCache):
         if result.library.has_dynamic_globals:  # addresses of this process
             return
         file = self._file(signature, result.target_context)
-        write_to_cache(file, serialize.dumps(result._reduce()))
+        write_checked(file, serialize.dumps(result._reduce()))
         _prune(file.parent)
 
 

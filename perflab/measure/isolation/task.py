@@ -1,15 +1,18 @@
 """The worker's side: it runs one task after another, and keeps the parent told of what it is doing."""
 
+import io
 import mmap
 import os
 import pickle
 import signal
 import struct
+import subprocess
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial, wraps
 from typing import Any
 
 
@@ -78,46 +81,91 @@ def _patient_while_compiling(board: Board) -> Iterator[None]:
         yield
 
 
-def serve() -> None:
-    """Read tasks from standard input and write their events to standard output, until the input ends."""
+def _descriptor(number: str) -> int:
+    descriptor = int(number)
+    if sys.platform == "win32":
+        import msvcrt
+
+        descriptor = msvcrt.open_osfhandle(descriptor, 0)
+    os.set_inheritable(descriptor, False)
+    return descriptor
+
+
+def _report_children(report: Callable[[int], None]) -> None:
+    """After a crash, nothing else tells of a child that has left our process group."""
+    start = subprocess.Popen.__init__
+    worker = os.getpid()
+
+    @wraps(start)
+    def start_and_report(self: subprocess.Popen[Any], *arguments: Any, **options: Any) -> None:
+        start(self, *arguments, **options)
+        if os.getpid() == worker:
+            report(self.pid)
+
+    subprocess.Popen.__init__ = start_and_report  # type: ignore[method-assign]
+
+
+def serve(inherited: list[str]) -> None:
+    """Read tasks from one pipe and write their events to another, until the first ends. The third file is the board."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    for descriptor in (0, 1):  # a kernel that prints must not write into the replies
-        os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-    board = current.board = Board(sys.stderr.fileno())
+    from_parent, to_parent, board_file = map(_descriptor, inherited)
+    requests, replies = os.fdopen(from_parent, "rb"), os.fdopen(to_parent, "wb")
+    board = current.board = Board(board_file)
     current.should_stop = board.should_stop
+    outputs = [os.dup(1), os.dup(2)]  # a kernel may close or redirect the originals
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    streams = sys.stdout, sys.stderr
+    replying = threading.Lock()
 
     import cloudpickle
 
     from perflab.measure import errors
-    from perflab.measure.isolation import travel
+    from perflab.measure.isolation import descendants, output, travel
 
     def reply(kind: str, value: Any = None) -> None:
-        pickle.dump((kind, cloudpickle.dumps(value)), replies)
-        replies.flush()
+        message = pickle.dumps((kind, cloudpickle.dumps(value)))
+        if kind in ("end", "error"):
+            sys.stdout, sys.stderr = streams
+            for descriptor in outputs:
+                os.write(descriptor, output.END_OF_TASK + b"\n")
+        with replying:
+            replies.write(message)
+            replies.flush()
 
-    def perform(request: bytes) -> None:
-        function, arguments = travel.loads(request)
+    reply("started", os.getpid())
+    _report_children(partial(reply, "child"))
+
+    def perform(request: bytes, cleanup: ExitStack) -> None:
+        function, arguments = cleanup.enter_context(travel.unpacked(request))
         doing("")
         for event in function(*arguments):
             reply("event", event)
             if board.should_stop():
                 raise Stopped
 
+    travel.prepare_worker()
     with _patient_while_compiling(board):
         while requests.peek(1):
-            try:
-                perform(pickle.load(requests))
-            except Stopped:
-                reply("end")
-            except Exception as error:
-                explanation = errors.explain(error)  # here, because the traceback stays behind
+            with ExitStack() as cleanup:  # after the last reply, so that the caller does not wait for it
                 try:
-                    pickle.loads(pickle.dumps(error))
-                except Exception:
-                    error = RuntimeError(explanation)
-                vars(error)["explanation"] = explanation
-                error.add_note(f"In the worker:\n{traceback.format_exc(limit=-4)}")
-                reply("error", error)
-            else:
-                reply("end")
+                    perform(pickle.load(requests), cleanup)
+                except Stopped:
+                    reply("end")
+                except Exception as error:
+                    reply("error", _for_the_parent(error, errors.explain(error)))
+                else:
+                    reply("end")
+    descendants.kill_worker(os.getpid())
+
+
+def _for_the_parent(error: Exception, explanation: str) -> Exception:
+    """It carries its explanation, because the traceback stays behind."""
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(explanation)
+    vars(error)["explanation"] = explanation
+    error.add_note(f"In the worker:\n{traceback.format_exc(limit=-4)}")
+    return error

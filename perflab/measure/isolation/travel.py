@@ -1,165 +1,192 @@
-"""Pickling for the worker: a cell's functions go by value, and whatever the worker can import goes by name."""
+"""Take a task to the worker together with all that its code reaches, so that it runs there as it would here."""
 
-import hashlib
+import importlib
 import io
 import linecache
-import marshal
 import os
 import pickle
 import sys
-from collections.abc import Callable
-from dataclasses import replace
-from importlib import import_module
-from types import CodeType, FunctionType
-from typing import Any
-
-import cloudpickle
-from numba.core.registry import CPUDispatcher
-from numba.core.typing.templates import builtin_registry
-from numba.extending import _Intrinsic, intrinsic, overload
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from perflab.measure.errors import is_users
-from perflab.measure.isolation.user_code import from_file, from_files, user_files
-from perflab.model import Kernel, Operator
+from perflab.measure.isolation import arrival, numba_objects
+from perflab.measure.isolation.arrival import holdings
+from perflab.measure.isolation.digests import digest, python_function
+from perflab.measure.isolation.files import FreshImports, Stamp, shared_libraries, stamp
+from perflab.measure.isolation.pickling import Pickler, Shipment, Unsent
+from perflab.measure.isolation.reach import Binding, Reach, compiled, nested
+from perflab.measure.isolation.refusals import CannotTravel, Diverged, Stale
+from perflab.measure.isolation.user_code import file_of, is_user_module, user_modules
 
-KEPT_COMPILED = 128  # functions from cells
-
-
-class CannotTravel(ValueError):
-    @staticmethod
-    def because(error: BaseException, what: str = "a kernel or an operator") -> "CannotTravel":
-        return CannotTravel(
-            f"{what} cannot travel to the worker process ({type(error).__name__}: {error}). "
-            "Pass isolate=False to run it in this process, with no protection from a crash or an endless loop."
-        )
+__all__ = ["CannotTravel", "Place", "Stale", "dumps", "prepare_worker", "unpacked"]
 
 
-def dumps(value: Any, what: str = "a kernel or an operator") -> bytes:
-    user_files()
-    file = io.BytesIO()
-    pickler = _Pickler(file)
+class Place(NamedTuple):
+    folder: str
+    path: list[str]
+
+
+class _Request(NamedTuple):
+    place: Place
+    sources: dict[str, list[str]]
+    originals: list[tuple[str, str]]
+    packages: list[str]
+    replaced_libraries: list[str]
+    imports_lazily: bool
+    payload: bytes
+
+
+def dumps(value: Any, what: str = "a kernel or an operator", place: Place | None = None) -> bytes:
+    """With a `place`, the worker imports the user's modules from there, and takes none of their state."""
+    for module in user_modules().values():
+        _is_edited(module)
     try:
-        pickler.dump(value)
+        try:
+            pickler = _pickled(value, Shipment(), shares_modules=place is None)
+        except Diverged:
+            raise
+        except Exception:
+            pickler = _pickled(value, _with_unsent(value, place is None), shares_modules=place is None)
+        replaced = _check_files(pickler)
     except Exception as error:
         raise CannotTravel.because(error, what) from error
-    return pickle.dumps((os.getcwd(), sys.path, pickler.sources, file.getvalue()))
+    reach, shipment = pickler.reach, pickler.shipment
+    found = (shipment.sources, shipment.originals, sorted(reach.packages), replaced, reach.imports_lazily)
+    return pickle.dumps(_Request(place or Place(os.getcwd(), sys.path), *found, pickler.file.getvalue()))
 
 
-def loads(data: bytes) -> Any:
-    folder, sys.path[:], sources, payload = pickle.loads(data)
-    os.chdir(folder)
-    for filename, lines in sources.items():  # so that errors can quote a cell
-        linecache.cache[filename] = (0, None, lines, filename)
+def _pickled(value: Any, shipment: Shipment, shares_modules: bool) -> Pickler:
+    pickler = Pickler(Reach(shares_modules), shipment, is_sent=True)
+    pickler.dump_with_bindings(value)
+    scopes = [scope for scope in pickler.reach.scopes.values() if scope.is_users and scope.is_open]
+    pickler.dump([(scope, set(scope.names)) for scope in scopes if isinstance(scope.owner, type)])
+    return pickler
+
+
+def _with_unsent(value: Any, shares_modules: bool) -> Shipment:
+    """Find the values that cannot be pickled, but that the worker gets by importing the user's modules."""
+    reach, shipment = Reach(shares_modules), Shipment()
+
+    def obstacles(each: Any) -> list[Any]:
+        """Nothing if it can be pickled; or else the objects on the way to the failure, the innermost first."""
+        pickler = Pickler(reach, shipment, is_sent=False)
+        try:
+            pickler.dump(shipment.unsent.get(id(each), each))
+        except Diverged:
+            raise
+        except Exception:
+            return [*reversed(pickler.visited), each]
+        return []
+
+    def settle(each: Any) -> None:
+        while suspects := obstacles(each):
+            scopes = [scope for scope in reach.scopes.values() if scope.is_users and scope.is_imported]
+            homes = {id(held): Binding(scope, name, held) for scope in scopes for name, held in scope.names.items()}
+            named = (suspect for suspect in suspects if id(suspect) in homes and id(suspect) not in shipment.unsent)
+            culprit = next((homes[id(suspect)] for suspect in named if obstacles(suspect)), None)
+            if culprit is None:
+                return
+            shipment.unsent[id(culprit.value)] = Unsent(culprit)
+            digest(culprit.value, reach.note)
+
+    settle(value)
+    for bindings in reach.bindings(with_patches=True):
+        for binding in bindings:
+            settle(binding.value)
+    return shipment
+
+
+_first_seen: dict[str, tuple[Any, Stamp]] = {}  # by file: what a reload replaces, and the stamp
+
+
+def _is_edited(module: ModuleType) -> bool:
+    """Whether its file has changed since perflab first saw this import of it."""
+    file, reading = file_of(module), module.__spec__ or module
+    if _first_seen.get(file, (None,))[0] is not reading:
+        _first_seen[file] = reading, stamp(file)
+    return _first_seen[file][1][1:] != stamp(file)[1:]  # a change of owner or of links is no edit
+
+
+def _functions_are_edited(module: ModuleType) -> bool:
+    file = file_of(module)
+    held = [python_function(value) or value for value in vars(module).values()]
+    codes = [each.__code__ for each in held if isinstance(each, FunctionType) and each.__code__.co_filename == file]
+    return not set(map(digest, codes)) <= set(map(digest, nested(compiled(file, stamp(file)))))
+
+
+def _check_files(pickler: Pickler) -> list[str]:
+    """Refuse what the worker would have to read from a file that has changed. Gives the libraries that it must not."""
+    for unsent in pickler.shipment.unsent.values():
+        owner: Any = unsent.binding.scope.owner
+        module = owner if isinstance(owner, ModuleType) else sys.modules[owner.__module__]
+        if _is_edited(module) or _functions_are_edited(module):
+            name = f"{owner.__name__}.{unsent.binding.name}"
+            raise Diverged(f"{name} cannot be pickled, and {file_of(module)} was edited after its import; reload it")
+    is_native = pickler.shipment.uses_ctypes or bool(pickler.shipment.unsent)
+    homes = {scope.owner for scope in pickler.reach.scopes.values() if isinstance(scope.owner, ModuleType)}
+    for module in homes | {sys.modules[name] for name in pickler.reach.packages if name in sys.modules}:
+        if not is_user_module(module) and file_of(module) and not module.__name__.startswith("perflab"):
+            is_native |= is_users(file_of(module))
+            if _is_edited(module):
+                raise Diverged(f"{file_of(module)} was replaced after its import; restart Python to use the new one")
+    libraries = shared_libraries() if is_native else {}
+    return [file for file, is_unlinked in libraries.items() if is_unlinked and os.path.exists(file)]
+
+
+def prepare_worker() -> None:
+    numba_objects.prepare_worker()
+    FreshImports(holdings.note_import).__enter__()
+
+
+@contextmanager
+def unpacked(data: bytes) -> Iterator[Any]:
+    """In the worker: what was dumped. The caller's state is in place until the block ends."""
+    request = pickle.loads(data)
+    is_used = holdings.tasks > 0
+    if not holdings.is_current(*request.place):
+        raise Stale("a file that this worker has loaded has changed")
+    holdings.begin(*request.place)
+    holdings.packages = request.packages
     try:
-        return pickle.loads(payload)
-    except Exception as error:
-        raise CannotTravel.because(error) from error
+        try:
+            value = _load(request)
+        except Exception as error:
+            numba_objects.end_task(succeeded=False)
+            if is_used:
+                raise Stale(f"an earlier task may have changed this worker ({error})") from error
+            raise CannotTravel.because(error) from error
+        holdings.is_running = True
+        yield value
+    finally:
+        numba_objects.end_task(succeeded=True)
+        holdings.end()
 
 
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, fingerprinting: bool = False) -> None:
-        super().__init__(file)
-        self.fingerprinting = fingerprinting
-        self.sources: dict[str, list[str]] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if id(value) in from_files:
-            return from_file, from_files[id(value)][1:]
-        if isinstance(value, Operator | Kernel):
-            return _by_table(value)
-        if isinstance(value, CPUDispatcher | _Intrinsic):
-            return _by_name(value) or self._numba_by_value(value)
-        if isinstance(value, CodeType) and is_users(value.co_filename):
-            # cloudpickle would drop the file's name. Marshal's version 2 gives equal bytes for equal code.
-            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
-            return marshal.loads, (marshal.dumps(value, 2),)
-        reduced = super().reducer_override(value)
-        if isinstance(value, FunctionType) and reduced is not NotImplemented and (overloads := _overloads(value)):
-            make, arguments, state, _, _, set_state = reduced
-            return make, arguments, (set_state, state, overloads), None, None, _restore_overloads
-        return reduced
-
-    def _numba_by_value(self, value: Any) -> tuple[Any, ...]:
-        if isinstance(value, _Intrinsic):
-            return _intrinsic, (value._defn, value._prefer_literal)
-        fixed = [] if value._can_compile else value.nopython_signatures
-        recipe = (value.py_func, value.locals, value.targetoptions, fixed)
-        if self.fingerprinting:
-            return _dispatcher, ("", *recipe)
-        # The key covers all that the function uses, so a change to a helper or a constant compiles it afresh.
-        file = io.BytesIO()
-        _Pickler(file, fingerprinting=True).dump(recipe)
-        return _dispatcher, (hashlib.sha256(file.getvalue()).hexdigest(), *recipe)
-
-
-def _table() -> dict[str, Operator]:
-    return getattr(sys.modules.get("perflab.operators"), "OPERATORS", {})
-
-
-def _by_table(value: Operator | Kernel) -> Any:
-    for name, operator in _table().items():
-        if value is operator:
-            return _operator, (name,)
-        for index, kernel in enumerate(operator.kernels):
-            if isinstance(value, Kernel) and value.prepare is kernel.prepare:
-                return _kernel, (name, index, value.name, value.peer)
-    return NotImplemented
-
-
-def _operator(name: str) -> Operator:
-    return import_module("perflab.operators").OPERATORS[name]
-
-
-def _kernel(operator: str, index: int, label: str, peer: bool) -> Kernel:
-    return replace(_operator(operator).kernels[index], name=label, peer=peer)
-
-
-def _by_name(value: Any) -> tuple[Any, ...] | None:
-    for home in (value.__module__, "perflab.simd"):
-        if home in sys.modules and home != "__main__" and home not in cloudpickle.list_registry_pickle_by_value():
-            for name, candidate in vars(sys.modules[home]).items():
-                if candidate is value:
-                    return _attribute, (home, name)
-    return None
-
-
-def _attribute(module: str, name: str) -> Any:
-    return getattr(import_module(module), name)
-
-
-_compiled: dict[str, CPUDispatcher] = {}
-
-
-def _dispatcher(key: str, function: FunctionType, local_types: Any, options: Any, signatures: Any) -> CPUDispatcher:
-    dispatcher = _compiled.pop(key, None)
-    if dispatcher is None:
-        dispatcher = CPUDispatcher(function, local_types, options)
-        for signature in signatures:
-            dispatcher.compile(signature)
-        dispatcher.disable_compile(bool(signatures))
-    _compiled[key] = dispatcher
-    if len(_compiled) > KEPT_COMPILED:
-        del _compiled[next(iter(_compiled))]
-    return dispatcher
-
-
-def _intrinsic(definition: FunctionType, prefer_literal: bool) -> Any:
-    return intrinsic(prefer_literal=prefer_literal)(definition)
-
-
-def _overloads(function: FunctionType) -> list[tuple[Any, ...]]:
-    """What `@overload` and `@register_jitable` have told Numba about a function."""
-    return [
-        (template._overload_func, template._jit_options, template._strict, template.prefer_literal)
-        for value, numba_type in builtin_registry.globals
-        if value is function
-        for template in numba_type.templates
-        if hasattr(template, "_overload_func")
-    ]
-
-
-def _restore_overloads(function: FunctionType, saved: tuple[Callable[..., None], Any, list[tuple[Any, ...]]]) -> None:
-    set_state, state, overloads = saved
-    set_state(function, state)
-    for implementation, options, strict, prefer_literal in overloads:
-        overload(function, jit_options=options, strict=strict, prefer_literal=prefer_literal)(implementation)
+def _load(request: _Request) -> Any:
+    importlib.invalidate_caches()
+    for filename, lines in request.sources.items():
+        linecache.cache[filename] = (0, None, lines, filename)
+    for place in request.originals:  # before any module of the user's can replace them
+        arrival.original(*place)
+    unpickler = pickle.Unpickler(io.BytesIO(request.payload))
+    value = unpickler.load()
+    bindings = [binding for each in iter(unpickler.load, []) for binding in each]
+    classes = unpickler.load()
+    renewed = {(owner, name) for owner, name, value in bindings if value is not vars(owner).get(name)}
+    if holdings.left_patches - renewed:
+        raise Diverged("a library is still patched")
+    if request.replaced_libraries and (replaced := shared_libraries().keys() & request.replaced_libraries):
+        raise Diverged(f"{min(replaced)} was rebuilt after this process loaded it; restart Python to use the new one")
+    for binding in bindings:
+        holdings.bind(*binding)
+    for cls, names in classes:
+        arrival.trim(cls, names)
+    if request.imports_lazily:
+        is_held = [binding for binding in bindings if getattr(binding[0], "__name__", "") != "__main__"]
+        holdings.prepare_lazy_imports(digest(is_held))
+    for finish in holdings.compile_later:
+        finish()
+    return value
