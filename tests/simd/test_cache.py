@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import perflab
+from perflab.storage import read_checked, write_checked
 
 PROGRAM = """
 import numpy as np, perflab
@@ -40,3 +41,25 @@ def test_kernels_are_kept_across_processes_and_never_go_stale(tmp_path):
 def test_kernels_work_with_nowhere_to_write(tmp_path):
     (tmp_path / "file").touch()
     assert output(start(Path(perflab.__file__).parents[1], tmp_path / "file" / "cache")) == "[0.0, 2.0] True"
+
+
+def test_a_damaged_kernel_is_compiled_again_and_mended(tmp_path):
+    root = Path(perflab.__file__).parents[1]
+    output(start(root, tmp_path))
+    (file,) = (tmp_path / "kernels").iterdir()
+    content = file.read_bytes()
+    file.write_bytes(content[:4096] + bytes(4096) + content[8192:])
+    assert [output(start(root, tmp_path)) for _ in range(2)] == ["[0.0, 2.0] True", "[0.0, 2.0] False"]
+
+
+def test_any_damage_to_a_checked_file_is_seen(tmp_path):
+    file = tmp_path / "file"
+    write_checked(file, b"content")
+    good = file.read_bytes()
+    assert read_checked(file) == b"content"
+    flipped = [good[:place] + bytes([good[place] ^ 1]) + good[place + 1 :] for place in range(len(good))]
+    for damaged in [*flipped, *(good[:end] for end in range(len(good))), good + b"\0"]:
+        file.write_bytes(damaged)
+        assert read_checked(file) is None
+    (tmp_path / "other").write_bytes(good)
+    assert read_checked(tmp_path / "other") is None
