@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from math import log
 from statistics import median
 from time import perf_counter
@@ -12,6 +13,7 @@ from typing import Generic, TypeVar
 from perflab.model import Call
 
 Candidate = TypeVar("Candidate")
+Spare = Callable[[], Call]  # prepares the same candidate on other buffers: calling that warms its code, not its data
 Sampler = Callable[[], float]  # each call gives one sample: the seconds that one call of a candidate takes
 
 MIN_ROUNDS, MAX_ROUNDS = 3, 11
@@ -27,10 +29,10 @@ class Conditions:
     """How candidates are timed. A winner is remembered only for conditions of the same name."""
 
     name: str
-    sampler: Callable[[Call], Sampler]
+    sampler: Callable[[Call, Spare], Sampler]
 
 
-def _wall_clock(call: Call) -> Sampler:
+def _wall_clock(call: Call, spare: Spare) -> Sampler:
     def sample() -> float:
         calls = 0
         started = perf_counter()
@@ -63,7 +65,11 @@ class Autotuner(Generic[Candidate]):
         self.winners: dict[tuple[Hashable, str], Candidate] = {}
 
     def choose(
-        self, problem: Hashable, candidates: Iterable[Candidate], prepare: Callable[[Candidate], Call | None]
+        self,
+        problem: Hashable,
+        candidates: Iterable[Candidate],
+        prepare: Callable[[Candidate], Call | None],
+        spare: Callable[[Candidate], Call],
     ) -> tuple[Candidate, Call] | None:
         """The fastest candidate and its call, or None if `prepare` gives None for all.
 
@@ -74,10 +80,14 @@ class Autotuner(Generic[Candidate]):
         key = (problem, conditions.name)
         if key in self.winners and (call := prepare(self.winners[key])):
             return self.winners[key], call
+
+        def sampler(candidate: Candidate, call: Call) -> Sampler:
+            return conditions.sampler(call, partial(spare, candidate))
+
         best = None
         for candidate in candidates:
             call = prepare(candidate)
-            if call and (best is None or _is_faster(call, best[1], conditions)):
+            if call and (best is None or _is_faster(sampler(candidate, call), sampler(*best))):
                 best = (candidate, call)
             del call  # a loser's memory is freed before the next is prepared
         if best:
@@ -87,14 +97,13 @@ class Autotuner(Generic[Candidate]):
         return best
 
 
-def _is_faster(challenger: Call, best: Call, conditions: Conditions) -> bool:
+def _is_faster(challenger: Sampler, best: Sampler) -> bool:
     """A paired comparison: both are timed in each round, in alternating order, and the median ratio decides."""
     started = perf_counter()
-    samplers = [conditions.sampler(challenger), conditions.sampler(best)]
     leads = []
     for rounds in range(1, MAX_ROUNDS + 1):
-        seconds = {side: samplers[side]() for side in ((0, 1) if rounds % 2 else (1, 0))}
-        leads.append(log(seconds[1] / seconds[0]))
+        seconds = {sample: sample() for sample in ((challenger, best) if rounds % 2 else (best, challenger))}
+        leads.append(log(seconds[best] / seconds[challenger]))
         is_clear = min(leads) > log(CLEAR_LEAD) or max(leads) < -log(CLEAR_LEAD)
         spent = perf_counter() - started
         # Only an odd number of rounds has a median that one spoilt round cannot move far.

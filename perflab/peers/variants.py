@@ -86,7 +86,7 @@ class Peer:
         offsets = tuple(array.ctypes.data % CACHE_LINE for array in (*inputs, out))
         key = (str(case), case.threads, case.cache, offsets)
         with warnings.catch_warnings(action="ignore"), preserved(out, case.operator.reads_output(case)):
-            chosen = self.autotuner.choose(key, self.variants, prepare)
+            chosen = self.autotuner.choose(key, self.variants, prepare, lambda variant: variant(case, *problem(case)))
         if chosen:
             return chosen[1]
         if failures:

@@ -24,7 +24,7 @@ def winner(clock, candidates, duration):
     def run(candidate):
         clock[0] += duration(candidate)
 
-    return Autotuner().choose("problem", candidates, lambda candidate: Call(run, (candidate,)))[0]
+    return Autotuner().choose("problem", candidates, lambda candidate: Call(run, (candidate,)), pytest.fail)[0]
 
 
 @pytest.mark.parametrize("seconds", [1e-6, 1e-3, 2.0])
@@ -57,8 +57,10 @@ def test_a_winner_is_remembered_for_its_problem_and_conditions():
 
     def choose(problem, name, seconds):
         prepared.clear()
-        with under(Conditions(name, lambda call: lambda: seconds[call()])):
-            return autotuner.choose(problem, "ab", lambda each: prepared.append(each) or Call(str, (each,)))[0]
+        with under(Conditions(name, lambda call, spare: lambda: seconds[call()])):
+            return autotuner.choose(
+                problem, "ab", lambda each: prepared.append(each) or Call(str, (each,)), pytest.fail
+            )[0]
 
     assert choose(1, "hot", {"a": 2, "b": 1}) == "b"
     assert choose(1, "hot", {"a": 1, "b": 2}) == "b"
@@ -71,13 +73,13 @@ def test_the_oldest_winner_is_forgotten_first(monkeypatch):
     monkeypatch.setattr(autotune, "MAX_REMEMBERED", 2)
     autotuner = Autotuner()
     for problem in range(5):
-        autotuner.choose(problem, "a", lambda _: Call(int))
+        autotuner.choose(problem, "a", lambda _: Call(int), pytest.fail)
     assert [problem for problem, _ in autotuner.winners] == [3, 4]
 
 
 def test_a_lone_candidate_is_not_timed_and_none_gives_none():
-    assert Autotuner().choose(1, "abc", lambda each: Call(pytest.fail) if each == "b" else None)[0] == "b"
-    assert Autotuner().choose(1, "abc", lambda each: None) is None
+    assert Autotuner().choose(1, "abc", lambda each: Call(pytest.fail) if each == "b" else None, pytest.fail)[0] == "b"
+    assert Autotuner().choose(1, "abc", lambda each: None, pytest.fail) is None
 
 
 def test_at_most_two_candidates_are_held():
@@ -88,6 +90,6 @@ def test_at_most_two_candidates_are_held():
         counts.append(len(alive))
         return call
 
-    with under(Conditions("invented", lambda call: call)):
-        Autotuner().choose(1, [3, 4, 2, 5, 1], prepare)
+    with under(Conditions("invented", lambda call, spare: call)):
+        Autotuner().choose(1, [3, 4, 2, 5, 1], prepare, pytest.fail)
     assert counts == [1, 2, 2, 2, 2]

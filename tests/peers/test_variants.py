@@ -131,7 +131,7 @@ def test_a_variant_is_chosen_anew_for_other_threads_caches_and_alignment():
         (x,), out = problem(case)
         return kernel.prepare(case, (place(x, case.misalign),), place(out, case.misalign))()
 
-    with autotune.under(autotune.Conditions("invented", lambda call: lambda: speeds[call()])):
+    with autotune.under(autotune.Conditions("invented", lambda call, spare: lambda: speeds[call()])):
         speeds.update(first=1, second=2)
         assert chosen(case) == "first"
         speeds.update(first=2, second=1)
