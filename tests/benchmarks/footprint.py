@@ -8,10 +8,15 @@ from contextlib import suppress
 from time import perf_counter, sleep
 
 import numba
+import numpy as np
 import psutil
 
 import perflab
 from perflab.measure.isolation import worker
+
+
+def worker_bytes():
+    return sum(child.memory_info().rss for child in psutil.Process().children())
 
 
 def peak_megabytes(cases, kernels):
@@ -19,14 +24,11 @@ def peak_megabytes(cases, kernels):
     worker.shut_down()
     perflab.run(perflab.sweep("relu", dtype="f32", shape=10), kernels)
 
-    def used():
-        return sum(child.memory_info().rss for child in psutil.Process().children())
-
-    idle = peak = used()
+    idle = peak = worker_bytes()
     run = threading.Thread(target=perflab.run, args=(cases, kernels), kwargs={"budget": 0.003})
     run.start()
     while run.is_alive():
-        peak = max(peak, used())
+        peak = max(peak, worker_bytes())
         sleep(0.002)
     return round((peak - idle) / 1e6)
 
@@ -48,6 +50,16 @@ def seconds_to_stop(cases, kernels):
     return perf_counter() - started
 
 
+def growth_by_batch(peer):
+    """The worker's megabytes after each batch of 30 products of new shapes."""
+    worker.shut_down()
+    random = np.random.default_rng(0)
+    for _ in range(8):
+        cases = perflab.sweep("gemm", shape=random.integers(200, 600, (30, 3)).tolist())
+        perflab.run(cases, peer, budget=0.002, progress=False)
+        yield round(worker_bytes() / 1e6)
+
+
 def relu(*sizes):
     return perflab.sweep("relu", dtype="f32", shape=list(sizes))
 
@@ -56,6 +68,8 @@ for count in (10, 100):
     print(f"{count} cases of 8 MB: {peak_megabytes(relu(*range(10**6, 10**6 + count)), 'tuned')} MB")
 print(f"one case of 400 MB: {peak_megabytes(relu(5 * 10**7), 'tuned')} MB")
 print(f"the same with every peer: {peak_megabytes(relu(5 * 10**7), 'tuned,numpy,torch,onnxruntime,litert')} MB")
+for name in ("numpy", "torch", "onnxruntime", "litert"):
+    print(f"{name}, after every 30 new products: {', '.join(map(str, growth_by_batch(name)))} MB")
 started = perf_counter()
 with suppress(ValueError):
     perflab.run(relu(10**13))
