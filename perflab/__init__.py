@@ -11,6 +11,7 @@ _HOMES = {
     "measure.hardware.limits": ("machine",),
     "results": ("Results", "compare", "load"),
     "runner.checking": ("check",),
+    "runner.gating": ("gate",),
     "runner.racing": ("race",),
     "runner.running": ("run",),
     "views.explorer": ("explore",),

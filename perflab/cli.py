@@ -198,3 +198,32 @@ def compare(before: Path, after: Path, fail_slower: str | None) -> None:
         click.echo(f"\n{gate_text(gate)}")
         finish_gate(gate)
     sys.exit(FAILED if comparison.failing else 0)
+
+
+@main.command()
+@click.argument("file", type=FILE)
+@click.option("--against", metavar="REVISION", default="main", show_default=True, help="A branch, tag or commit.")
+@click.option("--fail-slower", metavar="5%", default="5%", show_default=True, help="The slow-down that fails the gate.")
+@click.option("--out", type=FILE, help="Write a summary for a pull request, as Markdown (.md).")
+@click.option("--filter", metavar="REGEX", help="Only the benchmarks whose name matches.")
+@click.option("--build", metavar="COMMAND", help="Run in the revision's copy, to compile its extensions in place.")
+@click.option("--rtol", type=float, help="How far the results may differ, relatively.")
+@click.option("--atol", type=float, help="How far the results may differ, absolutely.")
+@click.option("--timeout", type=float, default=60, show_default=True, help="Seconds for one call, set-up or import.")
+@click.option("--budget", type=float, default=120, show_default=True, help="Seconds to spend on undecided benchmarks.")
+def gate(file: Path, out: Path | None, **options: Any) -> None:
+    """Check and time the working tree against a git revision.
+
+    Each bench_* function in FILE does its set-up and returns a function and its arguments, as in
+    `return mylib.solve, (a, b)`. Exit codes: 0 PASS, 1 FAIL, 2 bad input, 3 INCONCLUSIVE.
+    """
+    check_out(out, (".md",), [file])
+    from perflab.runner import gating
+    from perflab.storage import write_whole
+    from perflab.views.gates import paired_gate_text
+
+    decided = gating.gate(file, **options)
+    click.echo(paired_gate_text(decided))
+    if out:
+        write_whole(out, decided.markdown.encode())
+    finish_gate(decided)

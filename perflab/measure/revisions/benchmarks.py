@@ -1,0 +1,247 @@
+"""The worker's side of the gate: set a benchmark up, observe it, and time it."""
+
+import gc
+import pickle
+import random
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Client
+from pathlib import Path
+from time import thread_time
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from perflab.measure import libraries
+from perflab.measure.buffers import place
+from perflab.measure.correctness.agreement import Agreement
+from perflab.measure.correctness.observation import Arguments, Function, Observation
+from perflab.measure.correctness.tolerance import WRONG, Tolerance
+from perflab.measure.errors import explain
+from perflab.measure.revisions import importing
+from perflab.measure.timing.preemption import Monitor, Reading
+from perflab.measure.timing.stopwatch import Stopwatch
+from perflab.model import Call, Skip
+
+PREFIX = "bench_"
+CALIBRATION_SECONDS = 1e-3
+# glibc maps large blocks afresh until it has freed one this large. Some processes would, and others not.
+LARGE_BLOCK_BYTES = 31 << 20
+MAX_PADDING_BYTES = 8192
+
+
+class BadBenchmark(ValueError):
+    """The file of benchmarks is at fault, whichever revision runs it."""
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What the timer must allow for."""
+
+    written: frozenset[int] = frozenset()  # the arguments that a call changes
+    is_lazy: bool = False  # it returns an iterator, and works only as that is read
+
+    def __or__(self, other: "Habits") -> "Habits":
+        return Habits(self.written | other.written, self.is_lazy or other.is_lazy)
+
+
+class Observed(NamedTuple):
+    habits: Habits
+    pickled: bytes  # the observation, which only a process that has the user's classes can read
+    obstacle: str = ""  # why there is none
+
+
+@contextmanager
+def seeded() -> Iterator[None]:
+    """Give both revisions the same random numbers, even from a `default_rng()` without a seed."""
+    random.seed(0)
+    np.random.seed(0)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(0)
+    module = vars(np.random.bit_generator)
+    entropy = module["randbits"]
+    module["randbits"] = random.Random(0).getrandbits
+    try:
+        yield
+    finally:
+        module["randbits"] = entropy
+
+
+class _Observable:
+    """A function that can be observed: seeded, with an iterator read out, and holding what cannot be copied."""
+
+    def __init__(self, function: Function, arguments: Sequence[Any]) -> None:
+        self.function = function
+        self.is_lazy = False
+        self.error: Exception | None = None  # its own, as against the observer's
+        self.held: dict[int, Any] = {}
+        try:
+            self.arguments = Arguments(arguments)
+        except TypeError:  # a lock, an open file or a library's session
+            self.held = {number: each for number, each in enumerate(arguments) if not _can_be_copied(each)}
+            self.arguments = Arguments([None if number in self.held else each for number, each in enumerate(arguments)])
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            with seeded():
+                result = self.function(*(self.held.get(number, each) for number, each in enumerate(arguments)))
+                self.is_lazy = isinstance(result, Iterator)
+                return list(result) if self.is_lazy else result
+        except Exception as error:
+            self.error = error
+            raise
+
+
+def _can_be_copied(value: Any) -> bool:
+    try:
+        Arguments([value])
+    except TypeError:
+        return False
+    return True
+
+
+def _has_effect(observation: Observation) -> bool:
+    return observation.returned is not None or bool(observation.written)
+
+
+class Session:
+    """One revision's benchmarks in this process. The methods act on the benchmark that was set up last."""
+
+    def load(self, tree: importing.Tree, is_watched: bool) -> list[str]:
+        """Import the file and name its benchmarks. Watching which files are used slows everything down."""
+        np.empty(LARGE_BLOCK_BYTES, np.uint8)
+        self.files = importing.CodeFiles() if is_watched else None
+        importing.redirect(tree)
+        with seeded():
+            self.names = vars(importing.import_file(tree))
+        return [name for name, value in self.names.items() if name.startswith(PREFIX) and callable(value)]
+
+    def code_files(self) -> tuple[set[Path], dict[str, Path]]:
+        """The user's files that were used, and every module's file."""
+        assert self.files is not None
+        return self.files.users(), self.files.modules()
+
+    def set_up(self, name: str) -> None:
+        self._pad()
+        with seeded():
+            made = self.names[name]()
+        match (made, ()) if callable(made) else made:
+            case (function, tuple() | list() as arguments) if callable(function):
+                self.function, self.arguments = function, tuple(arguments)
+            case _:
+                kinds = f"({', '.join(type(each).__name__ for each in made)})" if isinstance(made, tuple) else ""
+                raise BadBenchmark(
+                    f"{name} must return a function and a tuple of its arguments, as in `return solve, (a, b)`, "
+                    f"not {kinds or type(made).__name__}"
+                )
+
+    def _pad(self) -> None:
+        """Move later allocations, so that their alignment is luck which averages out, and no bias of one side."""
+        sizes = random.SystemRandom()
+        self.padding = [np.empty(sizes.randrange(1024, MAX_PADDING_BYTES), np.uint8) for _ in range(8)]
+
+    def observe(self, tolerance: Tolerance) -> Observed:
+        """Call the function on copies of its arguments. What it does is the reference for `difference`."""
+        observable = _Observable(self.function, self.arguments)
+        habits = Habits()
+        try:
+            self.agreement = Agreement(observable, observable.arguments, tolerance)
+            observation = self.agreement.expected
+            habits = Habits(frozenset(observation.written), observable.is_lazy)
+            return Observed(habits, cloudpickle.dumps(observation))
+        except Exception as error:
+            if observable.error:
+                raise observable.error from None
+            return Observed(habits, b"", explain(error))
+
+    def export_arguments(self) -> bytes:
+        return cloudpickle.dumps(self.arguments)
+
+    def import_arguments(self, pickled: bytes) -> None:
+        self.arguments = pickle.loads(pickled)
+
+    def difference(self, pickled: bytes) -> str:
+        """How another process's observation differs from this one's last, if at all."""
+        actual = pickle.loads(pickled)
+        if not _has_effect(self.agreement.expected):
+            return "it returns or writes something, and did neither before" if _has_effect(actual) else ""
+        outcome = self.agreement.judge(actual)
+        return outcome.message if outcome.status == WRONG else ""
+
+    def prepare(self, habits: Habits) -> None:
+        """Get ready to time. Garbage collection stays on, as a cost of the code, but not for what is here already."""
+        self.habits = habits
+        self.monitor = Monitor()
+        self.reallocate()
+        self.watch(1)
+        gc.freeze()
+
+    def reallocate(self) -> None:
+        self._pad()
+        function = self.function
+        timed = (lambda *arguments: list(function(*arguments))) if self.habits.is_lazy else function
+        # Always from Python, since one revision's function may be compiled and the other's not.
+        self.watch = Stopwatch(_repeatable(timed, self.arguments, self.habits.written), native=False)
+
+    def calibrate(self) -> float:
+        """The seconds that each call adds to a sample, with the restoring of its arguments."""
+        calls = 1
+        while True:
+            started = thread_time()
+            seconds = max(self.sample(calls).seconds * calls, thread_time() - started)
+            if seconds > CALIBRATION_SECONDS:
+                return seconds / calls
+            calls *= 4
+
+    def sample(self, calls: int) -> Reading:
+        """The mean time of so many calls. None is retaken, for that would drop the slow calls above all."""
+        bursts = [1] * calls if self.watch.call.reset else [calls]
+        readings = [self.watch.read(count, self.monitor) for count in bursts]
+        if self.monitor.waits:
+            libraries.wait_for_idle_pools()
+        seconds, preempted, estimated = zip(*readings, strict=True)
+        return Reading(sum(seconds) / calls, any(preempted), any(estimated))
+
+
+def _repeatable(function: Function, originals: Sequence[Any], written: frozenset[int]) -> Call:
+    """A call on aligned copies of the arrays, with whatever it changes restored after each call."""
+    copies = {id(each): place(each) for each in originals}
+    arguments = [copies[id(each)] for each in originals]
+    if not written:
+        return Call(function, tuple(arguments))
+    arrays = [number for number in written if arguments[number] is not originals[number]]
+    others = sorted(written - set(arrays))
+    pickled = cloudpickle.dumps([originals[number] for number in others])
+
+    def reset() -> None:
+        for number in arrays:
+            np.copyto(arguments[number], originals[number])
+        for number, fresh in zip(others, pickle.loads(pickled), strict=True):
+            arguments[number] = fresh
+
+    reset()
+    return Call(lambda: function(*arguments), reset=reset)
+
+
+def serve(address: str) -> Iterator[tuple[str, Any]]:
+    """Run the methods of a session that the caller asks for, and give each one's status and answer.
+
+    It is all one task, because between tasks a worker undoes what the user's code has changed.
+    """
+    session = Session()
+    with Client(address) as requests:
+        yield "ok", None
+        while True:
+            method, arguments = requests.recv()
+            try:
+                answer = "ok", method(session, *arguments)
+            except BadBenchmark as error:
+                answer = "bad", str(error)
+            except Skip as reason:
+                answer = "skipped", str(reason)
+            except (Exception, SystemExit) as error:
+                answer = "error", explain(error)
+            yield answer
