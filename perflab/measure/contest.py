@@ -3,10 +3,11 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
+from itertools import count
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -19,18 +20,20 @@ from perflab.measure.buffers import place
 from perflab.measure.correctness.checks import Checker, problem
 from perflab.measure.correctness.tolerance import ROUNDING_ONLY, Tolerance
 from perflab.measure.errors import explain
-from perflab.measure.hardware import probes
+from perflab.measure.hardware import probes, processor
 from perflab.measure.isolation.task import doing
 from perflab.measure.row import TIMED, Row
-from perflab.measure.timing import foresight
+from perflab.measure.timing import foresight, fresh
+from perflab.measure.timing.preemption import Monitor
 from perflab.measure.timing.rounds import Entrant, compete
-from perflab.measure.timing.statistics import NOISY, interval
-from perflab.measure.timing.stopwatch import Stopwatch
-from perflab.model import Arrays, Call, Case, Kernel, Skip
+from perflab.measure.timing.statistics import DISTURBED, NOISY, interval
+from perflab.measure.timing.stopwatch import Stopwatch, entry_seconds
+from perflab.measure.traffic import traffic
+from perflab.model import Arrays, Call, Case, Cost, Kernel, Skip
 
-DISTURBED = 1.1  # a core that is slower than its best by this factor is being shared or throttled
 COLD_COPIES = 4  # timed in each turn, where one call is short
 MOST_REALLOCATED_BYTES = 32 << 20  # over more pages than this, lucky and unlucky ones even out
+MAX_FRESH_COPIES, FRESH_BYTES = 8, 32 << 10  # timed in each turn; together they stay in L1
 Buffers = tuple[Arrays, np.ndarray]
 _compiled: set[tuple[Any, ...]] = set()
 
@@ -47,8 +50,10 @@ class Settings:
 @dataclass(frozen=True)
 class Finished:
     rows: list[list[Row]]  # by kernel, then layer
+    costs: list[Cost]  # by layer
     versions: dict[str, str]
     blas: str
+    busy: bool  # other programs were taking the core
 
 
 def working_set(cases: Sequence[Case]) -> int:
@@ -72,8 +77,14 @@ def conduct(
         yield from contest.check()
         if any(contest.watches):
             yield "timing"
+            contest.look_for_threads()
+            contest.agree_on_a_clock()
             contest.time()
-    yield Finished(rows, libraries.versions(kernel.requires for kernel in kernels), libraries.blas())
+            if draw := contest.look_for_learning():
+                yield "timing on fresh data"
+                contest.time(draw)
+    versions = libraries.versions(kernel.requires for kernel in kernels)
+    yield Finished(rows, contest.costs, versions, libraries.blas(), contest.busy)
 
 
 class _Contest:
@@ -82,6 +93,12 @@ class _Contest:
         self.is_network = bool(rows[0][0].network)
         self.allocations: list[list[Buffers]] = [[]]  # all are kept, or the next would get the same pages
         self.watches: list[dict[int, Stopwatch]] = [{} for _ in kernels]  # for the layers that passed their check
+        self.is_race = cases[0].operator.checker is not None
+        self.costs = [case.cost for case in cases]
+        self.footprint = working_set(cases)
+        self.setup_seconds = 0.0
+        self.native, self.singly = True, False  # how all but peers are called
+        self.busy = False
 
     @contextmanager
     def blaming(self, kernel: int, layer: int, every_layer: bool = False) -> Iterator[None]:
@@ -135,7 +152,10 @@ class _Contest:
                 self.allocations[0].append(((), np.empty(0)))
                 continue
             doing("the operator's inputs or reference")
-            inputs, out = _placed(problem(case, self.settings.seed), case)
+            started = perf_counter()
+            inputs, out = problem(case, self.settings.seed)
+            self.setup_seconds = perf_counter() - started
+            inputs, out = _placed((inputs, out), case)
             self.allocations[0].append((inputs, out))
             checker = (case.operator.checker or partial(Checker, tolerance=self.settings.tolerance))(case, inputs, out)
             for index in waiting:
@@ -149,12 +169,85 @@ class _Contest:
                     row.stand_in = call.stand_in.label if isinstance(call, Call) and call.stand_in else ""
                     if row.status in TIMED:
                         self.watches[index][layer] = Stopwatch(call)
+        if counted := [each.call.cost for each in self.rivals().values() if each.call.cost]:
+            in_place = any(each.call.reset for each in self.rivals().values())
+            self.costs = [_reconciled(self.costs[0], min(counted, key=lambda cost: cost.working_set_bytes), in_place)]
+            self.footprint = max(self.costs[0].working_set_bytes, traffic(self.allocations[0][0][0]).read)
 
-    def time(self) -> None:
-        self.entrants = {index: self.entrant(index) for index, watches in enumerate(self.watches) if watches}
+    def rivals(self) -> dict[int, Stopwatch]:
+        """By kernel, those that still stand on the first layer. Peers are left out: they are called their own way."""
+        return {
+            index: watches[0]
+            for index, watches in enumerate(self.watches)
+            if 0 in watches and self.rows[index][0].status in TIMED and not self.kernels[index].peer
+        }
+
+    def look_for_threads(self) -> None:
+        """Mark the user's functions that would use more threads than the one they are held to."""
+        case, cores = self.cases[0], processor.cores()
+        chosen = [index for index in self.rivals() if self.is_race or self.kernels[index].is_plain_function]
+        if case.threads > 1 or cores == 1 or not chosen:
+            return
+        libraries.wait_for_idle_pools()
+        for index in chosen:
+            watch, row = self.watches[index][0], self.rows[index][0]
+            row.parallel = bool(getattr(watch.call.function, "targetoptions", {}).get("parallel"))
+            if not row.parallel:
+                # An error on several threads is for a run on several threads to report.
+                with self.blaming(index, 0), suppress(Exception), libraries.thread_count(cores):
+                    row.parallel = libraries.uses_other_threads(partial(watch, 1))
+
+    def agree_on_a_clock(self) -> None:
+        """In a race, what one function needs is done to all."""
+        rivals = self.rivals()
+        self.singly = any(watch.singly for watch in rivals.values())
+        self.native = not self.is_race or all(watch.native for watch in rivals.values())
+        if self.singly or not self.native:
+            for index in rivals:
+                self.watches[index] = {layer: self.watch(index, old.call) for layer, old in self.watches[index].items()}
+
+    def watch(self, index: int, call: Callable[[], object]) -> Stopwatch:
+        return Stopwatch(call) if self.kernels[index].peer else Stopwatch(call, self.native, self.singly)
+
+    def look_for_learning(self) -> fresh.Draw | None:
+        """A supply of new inputs, if some kernel is quicker on those that it has just seen."""
+        suspects = [index for index in self.rivals() if self.rows[index][0].seconds < fresh.MAX_LEARNT_SECONDS]
+        if self.is_network or not suspects or self.footprint > fresh.MAX_LEARNT_BYTES:
+            return None
+        case, ((inputs, _),), seeds = self.cases[0], self.allocations[0], count(self.settings.seed + 1)
+        make = (lambda: problem(case, next(seeds))[0]) if self.setup_seconds < fresh.MAX_DRAW_SECONDS else None
+        trials: dict[int, list[fresh.Trial]] = {index: [] for index in suspects}
+        doing("drawing other inputs")
+        if not (draw := fresh.source(inputs, make, np.random.default_rng(self.settings.seed))):
+            return None
+        try:
+            for _ in range(fresh.TRIALS):
+                seen, unseen = self.renewed(lambda: inputs), self.renewed(draw)
+                for index in suspects:  # even those ruled out, since all must be able to take such inputs
+                    doing(f"{index} 0")
+                    copies = (self.prepared(index, buffers)[0] for buffers in (seen, unseen))
+                    seconds = self.rows[index][0].seconds
+                    trials[index].append(fresh.trial(seconds, self.watches[index][0], *copies))
+                if all(map(fresh.is_ruled_out, trials.values())):
+                    return None
+        except Exception:  # nobody agreed to take other inputs
+            return None
+        for index in (index for index in suspects if fresh.is_learnt(trials[index])):
+            self.rows[index][0].learnt_seconds = self.rows[index][0].seconds
+        return draw
+
+    def renewed(self, draw: fresh.Draw) -> list[Buffers]:
+        doing("drawing other inputs")
+        return [(tuple(place(each, self.cases[0].misalign) for each in draw()), self.allocations[0][0][1])]
+
+    def time(self, draw: fresh.Draw | None = None) -> None:
+        standing = [index for index, rows in enumerate(self.rows) if any(row.status in TIMED for row in rows)]
+        self.entrants = {index: self.entrant(index) for index in standing}
         self.index_of = {id(entrant): index for index, entrant in self.entrants.items()}
         if self.cases[0].cache == "cold":
             self.make_cold()
+        if draw:
+            self.make_fresh(draw)
         doing("timing a fixed loop")
         self.yardstick = probes.yardstick(self.settings.ceiling) if self.settings.ceiling else lambda: 1.0
         self.slowdowns: list[float] = []
@@ -168,6 +261,7 @@ class _Contest:
             if collecting:
                 gc.enable()
         self.slowdowns.append(self.yardstick())
+        self.busy = sum(each.preempted for each in entrants) > sum(len(each.samples) for each in entrants) / 10
         for index, entrant in self.entrants.items():
             if not entrant.failed:
                 self.summarise(index, entrant)
@@ -175,7 +269,8 @@ class _Contest:
     def entrant(self, index: int) -> Entrant:
         watches = self.watches[index]
         calls = [self.cases[layer].count if self.is_network else 1 for layer in watches]
-        return Entrant([[watch] for watch in watches.values()], calls, repeatable=not self.is_network)
+        monitor = Monitor(self.cases[0].threads)
+        return Entrant([[watch] for watch in watches.values()], calls, repeatable=not self.is_network, monitor=monitor)
 
     @contextmanager
     def on_behalf_of(self, entrant: Entrant) -> Iterator[int]:
@@ -199,11 +294,11 @@ class _Contest:
 
     def prepared(self, index: int, buffers: list[Buffers]) -> list[Stopwatch]:
         calls = (self.kernels[index].prepare(self.cases[layer], *buffers[layer]) for layer in self.watches[index])
-        return [Stopwatch(call) for call in calls]
+        return [self.watch(index, call) for call in calls]
 
     def reallocate(self, entrants: Sequence[Entrant]) -> None:
         self.slowdowns.append(self.yardstick())
-        if self.cases[0].cache == "cold" or working_set(self.cases) > MOST_REALLOCATED_BYTES:
+        if self.cases[0].cache == "cold" or self.footprint > MOST_REALLOCATED_BYTES:
             return
         buffers = self.allocate()
         for entrant in entrants:
@@ -212,7 +307,7 @@ class _Contest:
 
     def make_cold(self) -> None:
         """Rotate through a filler larger than the caches, a spare copy that brings the code back, and timed copies."""
-        size, threads = working_set(self.cases), self.cases[0].threads
+        size, threads = self.footprint, self.cases[0].threads
         doing("emptying the caches")
         evict = probes.evictor(threads)
         copies = 0 if self.is_network or size > MOST_REALLOCATED_BYTES else COLD_COPIES if size < 1 << 20 else 1
@@ -224,18 +319,43 @@ class _Contest:
                 if copies:
                     entrant.watches = [[self.prepared(index, buffers)[0] for buffers in allocations]]
 
+    def make_fresh(self, draw: fresh.Draw) -> None:
+        """Before each burst, prepare single calls on new values."""
+        copies = max(1, min(MAX_FRESH_COPIES, FRESH_BYTES // max(self.footprint, 1)))
+
+        def renew(index: int, entrant: Entrant, then: Callable[[], object]) -> None:
+            entrant.watches = [[self.prepared(index, self.renewed(draw))[0] for _ in range(copies)]]
+            doing(f"{index} 0")
+            then()
+
+        for index, watch in self.rivals().items():
+            entrant = self.entrants[index]
+            entrant.repeatable, self.rows[index][0].fresh = False, True
+            # Drawing has pushed the kernel's code out of the caches; a call on the old values brings it back.
+            entrant.chill = partial(renew, index, entrant, entrant.chill or partial(watch, 1))
+
     def summarise(self, index: int, entrant: Entrant) -> None:
         by_layer = zip(self.watches[index].items(), zip(*entrant.samples, strict=True), entrant.calls, strict=True)
         for (layer, watch), samples, calls in by_layer:
             with self.blaming(index, layer):
                 row = self.rows[index][layer]
-                row.call_seconds = watch.empty_seconds(calls)
+                row.native, row.call_seconds = watch.native, watch.empty_seconds(calls)
+                if not (row.native or row.peer) and any(each.native for each in self.rivals().values()):
+                    row.call_seconds = max(row.call_seconds, entry_seconds())
                 row.samples, row.allocations, row.calls_per_sample = list(samples), entrant.allocations, calls
                 row.seconds, row.seconds_low, row.seconds_high = time = interval(samples, entrant.allocations)
                 row.slowdown = median(self.slowdowns)
                 if row.slowdown > DISTURBED:  # for the whole contest, so the samples cannot show it
                     row.seconds_low /= row.slowdown
-                row.noisy = time.spread > NOISY or row.slowdown > DISTURBED
+                row.estimated = entrant.is_estimated
+                row.noisy = time.spread > NOISY or row.slowdown > DISTURBED or row.estimated
+
+
+def _reconciled(given: Cost, counted: Cost, in_place: bool) -> Cost:
+    """The user's count of bytes stands, unless there is none or it has an in-place array twice."""
+    total = given.bytes_read + given.bytes_written
+    moved = counted if not total or (in_place and total > counted.working_set_bytes) else given
+    return replace(moved, ops=given.ops, items=given.items, arithmetic=counted.arithmetic)
 
 
 def _placed(buffers: Buffers, case: Case) -> Buffers:

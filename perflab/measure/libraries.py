@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from importlib import metadata
@@ -16,6 +16,7 @@ import psutil
 from threadpoolctl import ThreadpoolController
 
 LONGEST_SPIN_SECONDS = 0.25
+MIN_HELP_SECONDS = 5e-6
 TICK_SECONDS = 0.016  # how stale another thread's CPU time may be
 
 
@@ -65,6 +66,17 @@ def wait_for_idle_pools() -> None:
     deadline = monotonic() + LONGEST_SPIN_SECONDS
     while _another_thread_runs() and monotonic() < deadline:
         sleep(0)
+
+
+def uses_other_threads(call: Callable[[], object]) -> bool:
+    """Whether a call makes another thread work. The pools must be idle beforehand."""
+    # Each pair of clocks is read in the order that cannot make this thread's time look like another's.
+    own = thread_time()
+    before = process_time() - own
+    call()
+    wait_for_idle_pools()  # a thread's time is counted once it stops
+    everyone = process_time()
+    return everyone - thread_time() - before > MIN_HELP_SECONDS
 
 
 def _another_thread_runs() -> bool:

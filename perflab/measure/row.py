@@ -6,6 +6,7 @@ from typing import Any
 
 TIMED = ("ok", "inexact")
 FAILED = ("wrong", "error", "crashed", "timeout")
+MAX_LIMIT_FRACTION = 1.2  # two measurements of a shared cache's ceiling can differ by nearly this much
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Row:
     items: int = 0
     ops: int = 0
     useful_ops: int = 0  # below `ops` where a workload pads its shapes
+    arithmetic: str = ""  # the peak that bounds `ops`
     # The check.
     status: str = "ok"
     message: str = ""
@@ -48,7 +50,12 @@ class Row:
     seconds_high: float = nan
     call_seconds: float = nan
     compile_seconds: float = 0.0
+    native: bool = False  # repeated in compiled code, not from Python
+    fresh: bool = False  # timed on new values for every call, because it or a rival had learnt a repeated input
+    learnt_seconds: float = nan  # its time on the repeated input, if it had learnt that
+    parallel: bool = False  # held to one thread, though it would use more
     noisy: bool = False
+    estimated: bool = False  # other programs took a part of its time that is not known exactly
     slowdown: float = 1.0  # how much longer than at its best a fixed loop took meanwhile, as on a shared or hot core
     # The machine's limit for this case.
     limit_seconds: float = nan

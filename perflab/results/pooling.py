@@ -5,7 +5,7 @@ from dataclasses import replace
 from operator import attrgetter
 
 from perflab.measure.row import FAILED, Row
-from perflab.measure.timing.statistics import NOISY, interval
+from perflab.measure.timing.statistics import DISTURBED, NOISY, interval
 from perflab.results.collection import Results
 from perflab.results.table import grouped, is_timed
 
@@ -21,6 +21,7 @@ def pooled_row(rows: list[Row]) -> Row:
     timed = list(filter(is_timed, rows))
     if failed := [row for row in rows if row.status in FAILED]:
         return failed[0]
+    timed = [row for row in timed if row.fresh] or timed  # a run that missed the learning timed something else
     if len(timed) < 2:
         return (timed or rows)[0]
     # In the order of their place in a run, so that a kernel which left its rounds early still pairs with the others.
@@ -40,5 +41,5 @@ def pooled_row(rows: list[Row]) -> Row:
         seconds_high=time.high,
         call_seconds=min(row.call_seconds for row in timed),
         slowdown=min(row.slowdown for row in timed),
-        noisy=time.spread > NOISY,
+        noisy=time.spread > NOISY or all(row.slowdown > DISTURBED or row.estimated for row in timed),
     )

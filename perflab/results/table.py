@@ -12,6 +12,7 @@ import pandas as pd
 
 from perflab.measure.row import FAILED, TIMED, Row
 from perflab.measure.timing.statistics import interval
+from perflab.results import plausibility
 from perflab.results.words import case_text, given_name, params_text, shape_text
 
 Item = TypeVar("Item")
@@ -21,11 +22,21 @@ COLUMNS = [
     *CASE_COLUMNS,
     *("status", "message", "seconds", "seconds_low", "seconds_high", "call_seconds", "working_set_bytes"),
     *RATES,
-    *("max_error", "max_ulps", "limit_fraction", "bound", "noisy", "slowdown", "compile_seconds", "limit_seconds"),
+    *(
+        "max_error",
+        "max_ulps",
+        "limit_fraction",
+        "bound",
+        "noisy",
+        "fresh",
+        "slowdown",
+        "compile_seconds",
+        "limit_seconds",
+    ),
     *RATES.values(),
     *("peer", "stand_in", "network", "count", "point", "case", "value_range"),
 ]
-_DERIVED = {*RATES, "shape", "params", "limit_fraction", "case"}
+_DERIVED = {*RATES, "shape", "params", "limit_fraction", "bound", "case"}
 _COPIED = [column for column in COLUMNS if column not in _DERIVED]
 pass_of = attrgetter("network", "operator", "dtype", "threads", "cache", "misalign")
 
@@ -43,7 +54,8 @@ def is_timed(row: Row) -> bool:
 
 
 def record(row: Row) -> dict[str, Any]:
-    seconds = row.seconds if is_timed(row) else nan
+    bound = plausibility.bound(row)
+    seconds = row.seconds if is_timed(row) and bound != plausibility.WORK_MISSING else nan  # for rates
     return {
         **dict(zip(row.axes, row.shape, strict=False)),
         **{column: getattr(row, column) for column in _COPIED},
@@ -51,7 +63,8 @@ def record(row: Row) -> dict[str, Any]:
         "useful_ops_per_second": (row.useful_ops or row.ops or nan) / seconds,
         "shape": shape_text(row),
         "params": params_text(row),
-        "limit_fraction": row.limit_seconds / seconds,
+        "limit_fraction": plausibility.limit_fraction(row) if is_timed(row) else nan,
+        "bound": bound,
         "case": case_text(row),
     }
 
@@ -87,7 +100,7 @@ def whole_pass(layers: list[Row], expected: int, point: int) -> Row:
     whole = Row(
         **{
             field: getattr(first, field)
-            for field in ("operator", "dtype", "kernel", "threads", "cache", "misalign", "peer")
+            for field in ("operator", "dtype", "kernel", "threads", "cache", "misalign", "peer", "native")
         },
         **{work: total(work) for work in ("bytes", "items", "ops")},
         point=point,

@@ -1,13 +1,16 @@
 """The sentences that open a result, computed from its rows."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from math import isfinite
+from math import isfinite, isnan
 from operator import attrgetter
 from statistics import geometric_mean, median
 
 from perflab.measure.correctness.outcome import error_text
 from perflab.measure.row import FAILED, Row
+from perflab.results.caveats import doubts, notes
+from perflab.results.plausibility import limit_fraction
 from perflab.results.ratios import NO_CLAIM, Speedup, baseline_among, net_seconds, speedup
 from perflab.results.table import grouped, is_timed, pass_of, pass_rows
 from perflab.results.words import (
@@ -25,7 +28,7 @@ from perflab.results.words import (
 )
 
 Points = list[dict[str, Row]]  # for each case, its timed rows by kernel
-LIMITS = {"compute": "the peak compute rate", "call overhead": "the limit that a call's own cost sets"}
+UNREPEATED = "no repetitions, so no interval"
 problem_of = attrgetter("operator", "dtype", "layout", "shape")
 MOST_NAMED = 4  # kernels, passes or variants in one sentence
 
@@ -33,10 +36,10 @@ MOST_NAMED = 4  # kernels, passes or variants in one sentence
 def verdict(rows: Sequence[Row], paired: bool = True, stopped: bool = False, checked: bool = True) -> str:
     alone = points_of([row for row in rows if not row.network])
     passes = points_of(pass_rows(rows))
-    sentences = [failures(rows), whole_network(rows), *about_passes(passes, rows), *about_cases(alone, paired)]
+    sentences = [failures(rows), whole_network(rows), *about_passes(passes, rows), *by_threads(alone, paired)]
     if not alone and not passes:
         sentences.append(nothing_timed(rows))
-    sentences.append(inexact(rows))
+    sentences += [*notes(rows), inexact(rows)]
     if not checked:
         sentences.append("No result was checked.")
     if stopped:
@@ -103,6 +106,37 @@ def contest(points: Points, paired: bool) -> tuple[str, list[Speedup], list[str]
     return subject, found, [kernel for kernel in others if kernel != rival]
 
 
+def by_threads(points: Points, paired: bool) -> Iterator[str]:
+    """Kernels rank differently on other numbers of threads, so the most and the fewest each get a verdict."""
+    groups = grouped(points, lambda point: next(iter(point.values())).threads)
+    if set(groups) <= {1}:
+        yield from about_cases(points, paired)
+        return
+    ends = sorted({max(groups), min(groups)}, reverse=True)
+    for threads in ends:
+        first, *rest = about_cases(groups[threads], paired)
+        yield f"With {counted(threads, 'thread')}, {first}"
+        yield from rest if threads == ends[0] else ()
+    if len(ends) > 1:
+        yield from scaling(*(groups[threads] for threads in ends))
+
+
+def scaling(most: Points, fewest: Points) -> Iterator[str]:
+    """What more threads did for each kernel that was seen to be parallel; failing that, for each but the peers."""
+    key = attrgetter("kernel", "operator", "dtype", "layout", "shape", "cache", "misalign")
+    narrow = {(key(row), params_text(row)): row for point in fewest for row in point.values()}
+    rows = (row for point in most for row in point.values())
+    pairs = [(old, row) for row in rows if (old := narrow.get((key(row), params_text(row))))]
+    parallel = {old.kernel for old, _ in pairs if old.parallel}
+    chosen = [pair for pair in pairs if pair[0].kernel in parallel] or [pair for pair in pairs if not pair[0].peer]
+    for kernel, own in list(grouped(chosen or pairs, lambda pair: pair[0].kernel).items())[:MOST_NAMED]:
+        gains = [old.seconds / new.seconds for old, new in own]
+        gain = " to ".join(dict.fromkeys(map(times, (min(gains), max(gains)))))
+        old, new = own[0]
+        unsure = ", but the timing is noisy" * any(row.noisy for pair in own for row in pair)
+        yield f"{kernel} is {gain} as fast with {new.threads} threads as with {old.threads}{unsure}."
+
+
 def about_cases(points: Points, paired: bool) -> Iterator[str]:
     if not points:
         return
@@ -115,9 +149,9 @@ def about_cases(points: Points, paired: bool) -> Iterator[str]:
         yield range_of_limits(rows)
         yield crossover(points, paired)
         yield side_by_side(rows)
-    yield the_rest(points, subject, others)
+    yield the_rest(points, subject, others, paired)
     if len(found) > 1 and (unclaimed := sum(each.verdict == NO_CLAIM for each in found)):
-        yield f"No ratio is claimed for {counted(unclaimed, 'case')} where a peer's empty call is over half its time."
+        yield f"No ratio is claimed for {counted(unclaimed, 'case')} where an empty call is over half a rival's time."
 
 
 def whole_network(rows: Sequence[Row]) -> str:
@@ -133,7 +167,7 @@ def whole_network(rows: Sequence[Row]) -> str:
     }
     each = [f"{duration(totals[kernel])} for {kernel}" for kernel in sorted(totals, key=totals.__getitem__)]
     total = f"The passes of {layers[0].network}, {len(names):,} layers in all, add up to"
-    return f"{total} {', '.join(each[:MOST_NAMED])}." if each else ""
+    return f"{total} {', '.join(each[:MOST_NAMED])}{doubts(pass_rows(layers))}." if each else ""
 
 
 def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:
@@ -148,7 +182,7 @@ def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:
             slowest = max(own, key=lambda layer: layer.seconds * layer.count)
             share = percent(slowest.seconds * slowest.count / row.seconds)
             yield f"Its slowest layer, {given_name(slowest) or shape_text(slowest)}, takes {share} of that."
-            yield the_rest([point], subject, others)
+            yield the_rest([point], subject, others, paired=True)
     if len(passes) > MOST_NAMED:
         yield f"The table of passes has {len(passes) - MOST_NAMED} more."
 
@@ -158,23 +192,30 @@ def named(baseline: Row) -> str:
 
 
 def of_limit(row: Row) -> str:
-    return f"{percent(row.limit_seconds / row.seconds)} of {LIMITS.get(row.bound, f'{row.bound} bandwidth')}"
+    limits = {"compute": "the peak compute rate", "call overhead": "the machine's limit (most of the time is the call)"}
+    return f"{percent(limit_fraction(row))} of {limits.get(row.bound, f'{row.bound} bandwidth')}"
+
+
+def lacks_interval(found: Speedup) -> bool:
+    return isfinite(found.value) and isnan(found.low)
 
 
 def one_case(found: Speedup) -> str:
     clauses = []
     if found.baseline:
-        rival = named(found.baseline)
+        rival = named(found.baseline) + " (less an empty call)" * found.is_net
         span = f" ({times(found.low)} to {times(found.high)})" if isfinite(found.low * found.high) else ""
+        ratio = f"{times(found.value)} as fast as {rival}"
         special = {
             NO_CLAIM: f"no ratio is claimed against {rival}, where an empty call is over half the time",
             "tie": f"a tie with {rival}",
-            "unclear": f"{times(found.value)} as fast as {rival}, which is unclear{span}",
+            "unclear": f"{ratio} ({UNREPEATED})" if lacks_interval(found) else f"{ratio}, which is unclear{span}",
         }
-        clauses.append(special.get(found.verdict, f"{times(found.value)} as fast as {rival}"))
-    if isfinite(found.row.limit_seconds):
+        clauses.append(special.get(found.verdict, ratio))
+    if isfinite(limit_fraction(found.row)):
         clauses.insert(0 if found.verdict == NO_CLAIM else 1, f"at {of_limit(found.row)}")
-    return ": " * bool(clauses) + ("; " if found.verdict == NO_CLAIM else ", ").join(clauses)
+    separator = "; " if found.verdict == NO_CLAIM else ", "
+    return ": " * bool(clauses) + separator.join(clauses) + doubts([found.row, found.baseline])
 
 
 def place(row: Row, among: Sequence[Row]) -> str:
@@ -192,7 +233,7 @@ def many_cases(subject: str, found: list[Speedup]) -> str:
             f"{duration(row.seconds)} at {place(row, rows)}"
             for row in (pick(rows, key=net_seconds) for pick in (min, max))
         ]
-        return f"{subject} takes from {ends[0]} to {ends[1]}."
+        return f"{subject} takes from {ends[0]} to {ends[1]}{doubts(rows)}."
     rivals = grouped((each.baseline for each in claimed if each.baseline), attrgetter("kernel"))
     first, *more = rivals.values()
     rival = "the fastest peer" if more else named(first[0])
@@ -201,25 +242,29 @@ def many_cases(subject: str, found: list[Speedup]) -> str:
         return f"{subject} takes {duration(best.row.seconds)} at {place(best.row, rows)}{one_case(best)}."
     cases = counted(len(claimed), "case")
     mean = times(geometric_mean(each.value for each in claimed))
-    if not any(each.verdict in ("faster", "slower") for each in claimed):
-        return f"{subject} and {rival} cannot be told apart in {cases} (geometric mean {mean})."
-    losses = sum(each.verdict == "slower" for each in claimed)
+    unsure = doubts(row for each in claimed for row in (each.row, each.baseline))
+    if all(each.verdict == "tie" for each in claimed):
+        return f"{subject} and {rival} cannot be told apart in {cases} (geometric mean {mean}){unsure}."
+    counts = Counter(each.verdict for each in claimed if not lacks_interval(each))
+    details = [f"geometric mean of {cases}"]
+    details += [f"{kind} in {counts[kind]:,}" for kind in ("slower", "unclear") if counts[kind]]
+    details += ["less an empty call"] * any(each.is_net for each in claimed)
+    details += [UNREPEATED] * any(map(lacks_interval, claimed))
     return (
-        f"{subject} is {mean} as fast as {rival} (geometric mean of {cases}"
-        f"{f', slower in {losses}' if losses else ''}): at best {times(best.value)} ({place(best.row, rows)}),"
-        f" at worst {times(worst.value)} ({place(worst.row, rows)})."
+        f"{subject} is {mean} as fast as {rival} ({', '.join(details)}): at best {times(best.value)}"
+        f" ({place(best.row, rows)}), at worst {times(worst.value)} ({place(worst.row, rows)}){unsure}."
     )
 
 
 def range_of_limits(rows: Sequence[Row]) -> str:
-    known = [row for row in rows if isfinite(row.limit_seconds)]
+    known = [row for row in rows if isfinite(limit_fraction(row))]
     if not known:
         return ""
-    fractions = [row.limit_seconds / row.seconds for row in known]
-    low, middle, high = (percent(pick(fractions)) for pick in (min, median, max))
-    if len({row.bound for row in known}) == 1 and low == high:
-        return f"It runs at {of_limit(known[0])}."
-    return f"It typically reaches {middle} of the machine's limit ({low} to {high})."
+    low, middle, high = (percent(pick(map(limit_fraction, known))) for pick in (min, median, max))
+    if len({row.bound for row in known}) == 1 and low == high and len(known) == len(rows):
+        return f"It runs at {of_limit(known[0])}{doubts(known)}."
+    where = f" in {len(known):,} of {len(rows):,} cases" * (len(known) < len(rows))
+    return f"It typically reaches {middle} of the machine's limit{where} ({low} to {high}){doubts(known)}."
 
 
 def crossover(points: Points, paired: bool) -> str:
@@ -237,7 +282,8 @@ def crossover(points: Points, paired: bool) -> str:
     if len(spells) != 2:
         return ""
     early, late = spells[0][-1], spells[1][0]
-    return f"{early.kernel} leads up to {place(early, firsts)}, and {late.kernel} from {place(late, firsts)}."
+    unsure = doubts([early, late])
+    return f"{early.kernel} leads up to {place(early, firsts)}, and {late.kernel} from {place(late, firsts)}{unsure}."
 
 
 def side_by_side(rows: Sequence[Row]) -> str:
@@ -259,17 +305,26 @@ def side_by_side(rows: Sequence[Row]) -> str:
     means = {name: geometric_mean(row.seconds for problem in common for row in problem[name]) for name in variants}
     best, *rest = sorted(means, key=means.__getitem__)
     shown = rest if len(rest) <= MOST_NAMED else [*rest[: MOST_NAMED - 1], rest[-1]]
-    return f"For the same shape, {best} is quickest: {as_long({name: means[name] / means[best] for name in shown})}."
+    factors = as_long({name: times(means[name] / means[best]) for name in shown})
+    unsure = doubts(row for problem in common for group in problem.values() for row in group)
+    return f"For {rows[0].kernel} on the same shape, {best} is quickest: {factors}{unsure}."
 
 
-def the_rest(points: Points, subject: str, others: Sequence[str]) -> str:
-    factors = {}
+def the_rest(points: Points, subject: str, others: Sequence[str], paired: bool) -> str:
+    factors, remarks, used = {}, {}, []
     for kernel in others[:MOST_NAMED]:
-        if both := [point for point in points if kernel in point and subject in point and not point[kernel].peer]:
-            factors[kernel] = geometric_mean(point[kernel].seconds / point[subject].seconds for point in both)
-    return f"Beside {subject}, {as_long(factors)}." if factors else ""
+        both = [point for point in points if kernel in point and subject in point and not point[kernel].peer]
+        found = (speedup(point[subject], point[kernel], paired) for point in both)
+        if claimed := [each for each in found if isfinite(each.value)]:
+            factors[kernel] = times(geometric_mean(each.value for each in claimed))
+            verdicts = {each.verdict for each in claimed}
+            if not verdicts & {"faster", "slower"} and not any(map(lacks_interval, claimed)):
+                remarks[kernel] = " (unclear)" if "unclear" in verdicts else " (a tie)"
+            used += [row for each in claimed for row in (each.row, each.baseline)]
+    return f"Beside {subject}, {as_long(factors, remarks)}{doubts(used)}." if factors else ""
 
 
-def as_long(factors: dict[str, float]) -> str:
-    (name, factor), *rest = factors.items()
-    return ", ".join([f"{name} takes {times(factor)} as long", *(f"{name} {times(factor)}" for name, factor in rest)])
+def as_long(factors: dict[str, str], remarks: dict[str, str] | None = None) -> str:
+    first, *rest = factors
+    clauses = {first: f"{first} takes {factors[first]} as long"} | {name: f"{name} {factors[name]}" for name in rest}
+    return ", ".join(clause + (remarks or {}).get(name, "") for name, clause in clauses.items())

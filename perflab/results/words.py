@@ -108,6 +108,7 @@ def machine_facts(context: Mapping[str, Any]) -> dict[str, str]:
         "Vectors": " ".join(machine.get("features", [])),
         "BLAS": context.get("blas"),
         "Versions": ", ".join(f"{name} {version}" for name, version in context.get("versions", {}).items()),
+        "Commit": f"{str(context.get('commit', ''))[:12]}{', with changes' * bool(context.get('dirty'))}",
         "Seed": context.get("seed"),
     }
     return {name: str(value) for name, value in facts.items() if value not in (None, "")}

@@ -74,6 +74,19 @@ def plan(workload: Workload, kernels: Any, conditions: Mapping[str, Any], patter
     return groups
 
 
+def on_all_threads(groups: list[Group]) -> list[Group]:
+    """The same cases on every core, as points that follow these."""
+    points, cores = count(groups[-1].points[-1] + 1), processor.cores()
+    return [
+        replace(
+            group,
+            cases=[replace(case, threads=cores) for case in group.cases],
+            points=[next(points) for _ in group.cases],
+        )
+        for group in groups
+    ]
+
+
 def _sweeps_value_range(cases: list[Case]) -> bool:
     if len({case.value_range for case in cases}) < 2:
         return False

@@ -40,6 +40,11 @@ class Reporter:
         for row in rows:
             self.on_event(row)
 
+    def expect(self, more: int) -> None:
+        self.total += more
+        if self.bar is not None:
+            self.bar.total = self.total
+
     def close(self) -> None:
         if self.bar is not None:
             self.bar.close()

@@ -6,15 +6,19 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from functools import partial
 from math import prod
+from numbers import Real
+from reprlib import repr as brief
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from perflab.cases.sweeps import expand, values_of
-from perflab.measure.buffers import place
+from perflab.measure.buffers import Portable, is_placeable, place
 from perflab.measure.correctness.agreement import RaceChecker, Unchecked, observe
 from perflab.measure.correctness.tolerance import Tolerance
-from perflab.model import Arrays, Call, Case, Cost, Kernel, Operator, Skip, whole_numbers
+from perflab.measure.hardware import memory
+from perflab.measure.traffic import arithmetic, largest_shape, traffic
+from perflab.model import Arrays, Call, Case, Cost, Kernel, Operator, Skip, signature, whole_numbers
 from perflab.runner.running import run
 from perflab.runner.selection import labelled
 
@@ -22,32 +26,45 @@ if TYPE_CHECKING:
     from perflab.results import Results
 
 Function = Callable[..., Any]
+Count = Function | float | tuple[float, float] | None
+MIN_GUARDED_BYTES = 64 << 20
+COPIES = 10  # of the arguments, that checking and timing hold at once
 
 
 def race(
     functions: Iterable[Function] | Mapping[str, Function],
-    setup: Function,
-    sizes: Any,
+    setup: Function | None = None,
+    sizes: Any = None,
     *,
+    args: Any = None,
     reference: Function | None = None,
     check: bool = True,
     rtol: float | None = None,
     atol: float | None = None,
-    bytes: Function | None = None,
-    ops: Function | None = None,
+    bytes: Count = None,
+    ops: Count = None,
     name: str = "race",
     **options: Any,
 ) -> Results:
-    """Time each function on the arguments that `setup(size)` returns, once it agrees with the reference.
+    """Time each function on `args`, or on what `setup(size)` returns for each size, once it agrees with the reference.
 
-    The reference defaults to the first function. `bytes(size)` counts the bytes that one call must read, or is a pair,
-    read and written; `ops(size)` counts its arithmetic. `options` are those of `run`.
+    The reference defaults to the first function. `bytes` counts the bytes that one call must read, or is a pair, read
+    and written; by default the arrays that go in and come out are counted. `ops` counts its arithmetic. Each is a
+    number or a function of the size. `options` are those of `run`.
     """
     if not (entries := labelled(functions)):
         raise ValueError("there are no functions to race")
-    given = {"setup": setup, "reference": reference, "bytes": bytes, "ops": ops}
-    for what, function in [*(("each function", each) for _, each in entries), *given.items()]:
-        if not callable(function) and (function is not None or what in ("setup", "each function")):
+    if args is not None:
+        if setup is not None or sizes is not None:
+            raise TypeError("give either `args`, or `setup` and `sizes`, not both")
+        setup = Given(args, [function for _, function in entries])
+        sizes = [setup.shape]
+    elif setup is None or (sizes is None and callable(setup)):
+        raise TypeError("give the arguments as `args=(x, y)`, or give both `setup` and `sizes`")
+    elif not callable(setup):
+        raise TypeError(f"setup must be callable, not {brief(setup)}; give arguments as `args=(x, y)`")
+    for what, function in [*(("each function", each) for _, each in entries), ("reference", reference)]:
+        if not callable(function) and (function is not None or what != "reference"):
             raise TypeError(f"{what} must be callable, not {function!r}")
     sizes = values_of("shape", list(sizes) if isinstance(sizes, tuple) else sizes)
     shapes = [whole_numbers("size", np.rint(size) if isinstance(size, float) else size) for size in sizes]
@@ -57,7 +74,7 @@ def race(
         name,
         reference,
         partial(arguments, setup),
-        partial(cost, bytes, ops),
+        partial(cost, bytes, ops, setup.bytes if isinstance(setup, Given) else 0),
         dtypes=("",),
         axes=("n",) if rank == 1 else tuple(f"n{axis + 1}" for axis in range(rank)),
         output=lambda case: np.empty(0),
@@ -76,16 +93,59 @@ def size_of(case: Case) -> Any:
     return case.shape[0] if len(case.shape) == 1 else case.shape
 
 
+class Given:
+    """A `setup` that always returns the same arguments."""
+
+    def __init__(self, args: Any, functions: list[Function]) -> None:
+        # `args=(x)` is x itself. A list is the one argument too, unless the functions need more.
+        is_spread = isinstance(args, tuple) or (isinstance(args, list) and not all(map(takes_one, functions)))
+        self.args = tuple(args) if is_spread else (args,)
+        self.bytes = traffic(self.args).read
+        self.shape = largest_shape(self.args)
+
+    def __call__(self, size: object) -> tuple[Any, ...]:
+        return self.args
+
+    def __getstate__(self) -> dict[str, Any]:
+        has_gaps = [is_placeable(each) and not each.flags.forc for each in self.args]
+        return {
+            **vars(self),
+            "args": tuple(Portable(a) if gaps else a for a, gaps in zip(self.args, has_gaps, strict=True)),
+        }
+
+
+def takes_one(function: Function) -> bool:
+    try:
+        signature(function).bind(None)
+    except ValueError:  # some built-in functions have no signature
+        return getattr(function, "nin", 1) == 1
+    except TypeError:
+        return False
+    return True
+
+
 def arguments(setup: Function, case: Case, _: np.random.Generator) -> Arrays:
     made = setup(size_of(case))
-    return made if isinstance(made, tuple) else (made,)
+    made = made if isinstance(made, tuple) else (made,)
+    # Only now is the size known, so the guard of `run` could not see it.
+    if (needed := COPIES * traffic(made).read) > MIN_GUARDED_BYTES and needed > (free := memory.free_bytes()):
+        sizes = memory.gigabytes(needed), memory.gigabytes(free)
+        raise Skip("it needs about {} of memory, with copies for checking, and {} is free".format(*sizes))
+    return made
 
 
-def cost(count_bytes: Function | None, count_ops: Function | None, case: Case) -> Cost:
-    moved = count_bytes(size_of(case)) if count_bytes else 0
-    read, written = moved if isinstance(moved, tuple | list) else (moved, 0)
-    ops = int(count_ops(size_of(case))) if count_ops else 0
-    return Cost(int(read), int(written), ops, items=prod(case.shape), arithmetic="f32" if ops else None)
+def cost(count_bytes: Count, count_ops: Count, known_bytes: int, case: Case) -> Cost:
+    def numbers(what: str, count: Count, most: int) -> list[int]:
+        value = count(size_of(case)) if callable(count) else 0 if count is None else count
+        values = list(value) if isinstance(value, tuple | list) else [value]
+        if not 0 < len(values) <= most or not all(
+            isinstance(each, Real) and 0 <= float(each) < 2**63 for each in values
+        ):
+            raise ValueError(f"`{what}` must be a number, 0 or more, or a function that gives one; not {value!r}")
+        return [*map(int, values), 0][:most]
+
+    (read, written), (ops,) = numbers("bytes", count_bytes, 2), numbers("ops", count_ops, 1)
+    return Cost(read, written, ops, prod(case.shape), read + written or known_bytes, arithmetic=None)
 
 
 class Contestant:
@@ -93,25 +153,39 @@ class Contestant:
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.changes: dict[tuple[int, ...], list[int]] = {}  # by size: which arguments
+        self.known: dict[tuple[int, ...], tuple[list[int], Cost]] = {}  # by size
+
+    def observed(self, inputs: Arrays) -> tuple[list[int], Cost]:
+        """Which arguments it changes, and what a call costs."""
+        seen = []
+
+        def recorded(*args: Any) -> Any:
+            seen.extend([args, self.function(*args)])
+            return seen[1]
+
+        changed = list(observe(recorded, inputs).written)
+        return changed, Cost(*traffic(seen[0], changed, seen[1]), arithmetic=arithmetic(inputs))
 
     def __call__(self, case: Case, inputs: Arrays, out: np.ndarray) -> Call:
-        if case.shape not in self.changes:
-            self.changes[case.shape] = list(observe(self.function, inputs).written)
-        if not (changed := self.changes[case.shape]):
-            return Call(self.function, inputs, returns=True)
+        if case.shape not in self.known:
+            self.known[case.shape] = self.observed(inputs)
+        changed, counted = self.known[case.shape]
+        if not changed:
+            return Call(self.function, inputs, returns=True, cost=counted)
         own = list(inputs)
         for number in changed:
             if not isinstance(inputs[number], np.ndarray | list | bytearray | dict | set):
                 kind = type(inputs[number]).__name__
                 raise Skip(f"it changes argument {number}, and a {kind} cannot be restored between calls")
-            own[number] = place(deepcopy(inputs[number]), case.misalign)
+            own[number] = (
+                place(inputs[number], case.misalign) if is_placeable(inputs[number]) else deepcopy(inputs[number])
+            )
 
         def reset() -> None:
             for number in changed:
                 restore(own[number], inputs[number])
 
-        return Call(self.function, tuple(own), reset=reset)
+        return Call(self.function, tuple(own), reset=reset, cost=counted)
 
 
 def restore(changed: Any, original: Any) -> None:

@@ -5,11 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from perflab.cases import Workload, builtin_workloads, sweep, workload
-from perflab.measure.isolation import worker
 from perflab.model import whole_numbers
 from perflab.operators import OPERATORS
 from perflab.results import Results
-from perflab.results.pooling import pooled
 from perflab.runner.running import run
 
 
@@ -80,13 +78,6 @@ class Request:
         return workload(source, seed=self.seed or 0, dtype=self.dtype or None, **dims)
 
     def measure(self, cases: Workload, progress: bool = True) -> Results:
-        runs = [self._run(cases, progress)]
-        while len(runs) < (self.repeat or 1) and runs[-1].ok and not runs[-1].stopped:
-            worker.shut_down()
-            runs.append(self._run(cases, progress))
-        return pooled(runs) if len(runs) > 1 else runs[0]
-
-    def _run(self, cases: Workload, progress: bool) -> Results:
         numbers = {
             name: [n for item in listed(getattr(self, name)) for n in whole_numbers(name, item)]
             for name in ("threads", "misalign")
@@ -99,5 +90,6 @@ class Request:
             misalign=numbers["misalign"] or None,
             filter=str(self.filter) if "filter" in self.given else None,
             seed=self.seed or 0,
+            repeat=self.repeat or 1,
             progress=progress,
         )

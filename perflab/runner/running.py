@@ -19,16 +19,18 @@ from perflab.measure.correctness.tolerance import Tolerance
 from perflab.measure.errors import explain
 from perflab.measure.hardware import limits
 from perflab.measure.isolation import travel, worker
-from perflab.measure.row import Row
+from perflab.measure.row import MAX_LIMIT_FRACTION, Row
 from perflab.measure.timing import foresight
-from perflab.model import Kernel
-from perflab.runner.planning import Group, plan
+from perflab.model import Cost, Kernel, Skip, whole_number
+from perflab.runner.planning import Group, on_all_threads, plan
 from perflab.runner.progress import Progress, Reporter
+from perflab.runner.provenance import git_state
 
 if TYPE_CHECKING:
     from perflab.results import Results
 
 OUTDATED = 0.92  # a slowdown below this shows that the ceilings were measured at a bad moment
+MAX_REPEAT = 1000
 under_way = threading.Event()
 
 
@@ -46,6 +48,7 @@ def run(
     isolate: bool = True,
     timeout: float | None = 30.0,
     budget: float = 0.03,
+    repeat: int = 1,
     progress: bool = True,
     on_event: Callable[[Row | Progress], Any] | None = None,
     stop: threading.Event | None = None,
@@ -60,6 +63,7 @@ def run(
     isolate: False runs kernels in this process, where a crash is fatal and `timeout` cannot end a call.
     timeout: seconds after which a call is given up. One that is expected to need a tenth of this is skipped.
     budget: roughly the most seconds to spend on timing one quick kernel on one case.
+    repeat: pool so many runs, each in a new worker, for times that hold across processes.
     on_event: gets each `Row` as it is finished, and `Progress`.
     stop: set it, or press Ctrl-C, to end the run at once with the rows so far.
     """
@@ -69,6 +73,7 @@ def run(
             raise ValueError(f"{name} must be a positive number of seconds, not {seconds!r}")
     if not isinstance(seed, Integral) or seed < 0:
         raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    repeat = whole_number("repeat", repeat, 1, MAX_REPEAT)
     settings = contest.Settings(int(seed), budget, (timeout or inf) / 10, tolerance=Tolerance.of(rtol, atol))
     if isolate:
         worker.start_if_idle()
@@ -78,35 +83,33 @@ def run(
         for kernel in {id(kernel): kernel for group in groups for kernel in group.kernels}.values():
             travel.dumps(kernel, f"the kernel {kernel.name}")
 
-    reporter = Reporter(sum(len(group.cases) * len(group.kernels) for group in groups), progress, on_event)
-    state = _Run(settings, reporter, isolate, timeout, stop)
-    stopped = False
-    under_way.set()
-    try:
-        with closing(reporter):
-            for group in groups:
-                state.measure(group)
-            state.finish()
-    except (worker.Stopped, KeyboardInterrupt):
-        stopped = True
-    finally:
-        under_way.clear()
+    from perflab.results import Results  # here, because the worker has no use for pandas
+    from perflab.results.pooling import pooled
+
     context = {
         "workload": source.name,
         "description": source.description,
-        "machine": state.machine.to_dict(),
-        "versions": state.versions,
-        "blas": state.blas,
+        **git_state(),
         "seed": int(seed),
         **{name: float(value) for name, value in {"rtol": rtol, "atol": atol}.items() if value is not None},
-        "date": datetime.now().astimezone().isoformat(timespec="seconds"),
-        "stopped": stopped,
         "left_out": list(source.left_out),
-        "seconds": monotonic() - started,
     }
-    from perflab.results import Results  # here, because the worker has no use for pandas
-
-    return Results(state.rows, context)
+    is_race = groups[0].cases[0].operator.checker is not None
+    reporter = Reporter(repeat * sum(len(group.cases) * len(group.kernels) for group in groups), progress, on_event)
+    runs: list[Results] = []
+    under_way.set()
+    try:
+        while len(runs) < repeat and all(each.ok and not each.stopped for each in runs):
+            if runs and isolate:
+                worker.shut_down()
+            state = _Run(settings, reporter, isolate, timeout, stop)
+            facts = state.complete(groups, also_on_all_threads=is_race and threads is None)
+            runs.append(Results(state.rows, {**context, **facts, "seconds": monotonic() - started}))
+            started = monotonic()
+    finally:
+        reporter.close()
+        under_way.clear()
+    return pooled(runs) if len(runs) > 1 else runs[0]
 
 
 class _Run:
@@ -121,12 +124,36 @@ class _Run:
         self.settings, self.reporter, self.isolate, self.timeout, self.stop = settings, reporter, isolate, timeout, stop
         self.machine = limits.remembered()
         self.rows: list[Row] = []
-        self.measured: list[tuple[Group, list[list[Row]]]] = []
+        self.measured: list[tuple[Group, list[list[Row]], list[Cost]]] = []
         self.versions: dict[str, str] = {}
         self.blas = ""
+        self.busy = False
         self.slow: dict[tuple[Any, ...], tuple[int, Row]] = {}  # each kernel's latest slow row, and that row's work
 
+    def complete(self, groups: list[Group], also_on_all_threads: bool) -> dict[str, Any]:
+        """Measure every group, and give what the context says of that."""
+        stopped = False
+        try:
+            for group in groups:
+                self.measure(group)
+            parallel = {row.point for row in self.rows if row.parallel and also_on_all_threads}
+            for group, wider in zip(groups, on_all_threads(groups), strict=True) if parallel else ():
+                if group.points[0] in parallel:
+                    self.reporter.expect(len(wider.kernels))
+                    self.measure(wider)
+            self.finish()
+        except (worker.Stopped, KeyboardInterrupt):
+            stopped = True
+        return {
+            "machine": self.machine.to_dict(),
+            "versions": self.versions,
+            "blas": self.blas,
+            "date": datetime.now().astimezone().isoformat(timespec="seconds"),
+            "stopped": stopped,
+        }
+
     def measure(self, group: Group) -> None:
+        costs = [case.cost for case in group.cases]
         by_kernel = [group.blank_rows(kernel) for kernel in group.kernels]
         for kernel, rows in zip(group.kernels, by_kernel, strict=True):
             self.skip_if_known_slow(group, kernel, rows[0])
@@ -136,13 +163,18 @@ class _Run:
                 for index, rows in zip(waiting, finished.rows, strict=True):
                     by_kernel[index] = rows
                 self.versions.update(finished.versions)
-                self.blas = finished.blas
+                self.blas, costs = finished.blas, finished.costs
+                self.busy |= finished.busy
                 break
         for kernel, (row, *_) in zip(group.kernels, by_kernel, strict=True):
             if row.status == "timeout" or row.seconds > foresight.TELLING_SECONDS:
                 self.slow[_series(group, kernel)] = (foresight.work(group.cases[0]), row)
-        self.set_limits(group, by_kernel)
-        self.measured.append((group, by_kernel))
+        for rows in by_kernel:
+            for row, cost in zip(rows, costs, strict=True):
+                row.bytes = row.bytes or cost.bytes_read + cost.bytes_written
+                row.working_set_bytes, row.arithmetic = cost.working_set_bytes, cost.arithmetic or ""
+        self.set_limits(group, by_kernel, costs)
+        self.measured.append((group, by_kernel, costs))
         rows = [row for layer in zip(*by_kernel, strict=True) for row in layer]
         self.rows += rows
         self.reporter.deliver(rows)
@@ -150,7 +182,11 @@ class _Run:
             self.measure_machine()
 
     def finish(self) -> None:
-        if any(row.slowdown < OUTDATED for row in self.rows):
+        """Measure the machine again if the rows show that its record is stale."""
+        is_beaten = any(row.limit_seconds > MAX_LIMIT_FRACTION * row.seconds for row in self.rows)
+        is_wanting = not self.busy and any(row.bound == limits.NO_LIMIT for row in self.rows)
+        is_outdated = any(row.slowdown < OUTDATED for row in self.rows)
+        if is_outdated or ((is_beaten or is_wanting) and not limits.is_recent(self.machine)):
             self.measure_machine()
 
     def measure_machine(self) -> None:
@@ -162,8 +198,8 @@ class _Run:
                 self.machine = limits.machine(isolate=self.isolate, stop=self.stop)
         except (MemoryError, worker.Died) as error:
             warnings.warn(f"measuring the machine's limits failed: {error}", stacklevel=4)
-        for group, by_kernel in self.measured:
-            self.set_limits(group, by_kernel)
+        for measured in self.measured:
+            self.set_limits(*measured)
 
     def attempt(self, group: Group, kernels: list[Kernel], rows: list[list[Row]]) -> contest.Finished | None:
         """The finished rows; or None, with the rows of whatever was to blame marked as failed."""
@@ -196,12 +232,12 @@ class _Run:
         elif earlier.seconds * growth > self.settings.longest:
             row.status, row.message = "skipped", foresight.too_long(earlier.seconds * growth, self.settings.longest)
 
-    def set_limits(self, group: Group, by_kernel: list[list[Row]]) -> None:
-        whole = inf if group.cases[0].cache == "cold" else group.working_set
+    def set_limits(self, group: Group, by_kernel: list[list[Row]], costs: list[Cost]) -> None:
+        whole = inf if group.cases[0].cache == "cold" else sum(cost.working_set_bytes for cost in costs)
         for rows in by_kernel:
-            for row, case in zip(rows, group.cases, strict=True):
-                repeats_itself = group.network and case.count > 1
-                self.machine.set_limit(row, case.cost, case.cost.working_set_bytes if repeats_itself else whole)
+            for row, cost in zip(rows, costs, strict=True):
+                repeats_itself = group.network and row.count > 1
+                self.machine.set_limit(row, cost, cost.working_set_bytes if repeats_itself else whole)
 
 
 def _skip_if_crowded(rows: list[Row], cores: int) -> None:
@@ -225,6 +261,8 @@ def _blame(error: Exception, rows: list[list[Row]]) -> None:
         return
     if isinstance(error, worker.Died):
         status, message = error.status, f"{error.label or 'starting the worker'}: {error}"
+    elif isinstance(error, Skip):
+        status, message = "skipped", str(error)
     else:
         status = "crashed" if isinstance(error, MemoryError) else "error"
         message = f"setting up the case: {explain(error)}"

@@ -13,6 +13,7 @@ from IPython.display import display
 
 from perflab.measure.row import FAILED, Row
 from perflab.results import Results, words
+from perflab.results.ratios import against, net_times, speedups
 from perflab.results.table import CASE_COLUMNS, grouped
 from perflab.views.palette import looks
 
@@ -109,6 +110,7 @@ def in_billions(rate: float) -> str:
 # A column's heading, and how its numbers read.
 _NUMBERS: dict[str, tuple[str, Callable[[float], str]]] = {
     "seconds": ("time", words.duration),
+    "net_seconds": ("less call", words.duration),
     "spread": ("\u00b1", lambda fraction: f"{fraction:.1%}"),
     "bytes_per_second": ("GB/s", in_billions),
     "ops_per_second": ("GOP/s", in_billions),
@@ -142,15 +144,23 @@ def table_html(frame: pd.DataFrame, most: int = MOST_ROWS) -> str:
     return f'<div class="perflab-table">{table}</div>{cut}'
 
 
-def readable(table: pd.DataFrame, rows: list[Row], most: int = MOST_ROWS) -> str:
+def readable(table: pd.DataFrame, rows: list[Row], most: int = MOST_ROWS, paired: bool = True) -> str:
     """The columns that people read. Failures come first where the table is cut short."""
-    table = table.assign(name=[words.given_name(row) for row in rows])
+    ratios = speedups(rows, paired=paired)
+    table = table.assign(
+        name=[words.given_name(row) for row in rows],
+        net_seconds=net_times(ratios),
+        speedup=[each.value for each in ratios],
+        baseline=[against(each) for each in ratios],
+    )
     if len(table) > most:
         table = table.sort_values("status", key=lambda status: ~status.isin(FAILED), kind="stable")
     table = table.assign(
         spread=(table.seconds_high - table.seconds_low) / 2 / table.seconds,
         seconds=table.seconds.map(words.duration).where(table.seconds > 0, table.status),
-        status=table.status + table.noisy.map({True: ", noisy", False: ""}),
+        status=table.status
+        + table.noisy.map({True: ", noisy", False: ""})
+        + table.fresh.map({True: ", fresh data", False: ""}),
         message=table.message.where(table.message != "", table.stand_in),
     )
     varied = [name for name in _CASE if name in table and (name == "shape" or table[name].nunique() > 1)]
@@ -158,7 +168,18 @@ def readable(table: pd.DataFrame, rows: list[Row], most: int = MOST_ROWS) -> str
         varied.remove("params")  # they only follow the dtype
     padded = ["useful_ops_per_second"] * bool(table.useful_ops.between(1, table.ops - 1).any())
     rates = ["bytes_per_second", "ops_per_second", *padded, "items_per_second"]
-    wanted = [*varied, "kernel", "seconds", "spread", "speedup", "baseline", *rates, "limit_fraction", "bound"]
+    wanted = [
+        *varied,
+        "kernel",
+        "seconds",
+        "net_seconds",
+        "spread",
+        "speedup",
+        "baseline",
+        *rates,
+        "limit_fraction",
+        "bound",
+    ]
     return table_html(
         table[[name for name in [*wanted, "status", "max_error", "max_ulps", "message"] if name in table]], most
     )
@@ -169,9 +190,9 @@ def results_table(results: Results, most: int = MOST_ROWS) -> str:
     if not results.rows:
         return ""
     passes = readable(results.passes, results.pass_rows) if results.pass_rows else ""
-    rows = readable(results.table.join(results.ratios()[["speedup", "baseline"]]), results.rows, most)
-    net = ["Speed-ups take the cost of a peer's empty call off its time."] * bool(results.table.peer.any())
-    return passes + rows + notes_html(net)
+    both = passes + readable(results.table, results.rows, most, results.paired)
+    is_net = f">{_NUMBERS['net_seconds'][0]}</th>" in both
+    return both + notes_html(["Speed-ups are of the time less an empty call, where that is given."] * is_net)
 
 
 def show_results(results: Results) -> None:

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from perflab.measure.row import FAILED, Row
 from perflab.results import Results, words
-from perflab.results.ratios import Speedup, speedups
+from perflab.results.ratios import Speedup, against, net_times, speedups
 from perflab.results.table import grouped, is_timed, pass_of, record
 
 WIDTH = 110
@@ -65,25 +65,24 @@ def listing(title: str, lines: Sequence[str]) -> str:
     )
 
 
-def row_line(found: Speedup, case: str) -> dict[str, str]:
+def row_line(found: Speedup, net: float, case: str) -> dict[str, str]:
     row, rates = found.row, record(found.row)
     spread = (row.seconds_high - row.seconds_low) / 2 / row.seconds if is_timed(row) else float("nan")
-    compared = found.baseline and found.verdict not in ("", "baseline")
-    remark = f" ({found.verdict})" if found.verdict not in ("faster", "slower") else ""
     return {
         "case": case,
         "kernel": row.kernel,
         "check": CHECK[row.status],
         "time": words.duration(row.seconds),
+        "less call": words.duration(net),
         "+-": f"{spread:.1%}{'!' * row.noisy}" if isfinite(spread) else "",
         "elements/s": "" if row.network else words.rate(rates["items_per_second"], "").removesuffix("/s").strip(),
         "bytes/s": words.rate(rates["bytes_per_second"], "B"),
         "ops/s": "" if row.ops == row.items else words.rate(rates["ops_per_second"], "OP"),
         "useful": words.rate(rates["useful_ops_per_second"], "OP") if 0 < row.useful_ops < row.ops else "",
         "limit": words.percent(rates["limit_fraction"]),
-        "bound": row.bound if is_timed(row) else "",
-        "speed-up": words.times(found.value) if compared else "",
-        "against": f"{found.baseline.kernel}{remark}" if compared and found.baseline else "",
+        "bound": rates["bound"] if is_timed(row) else "",
+        "speed-up": words.times(found.value) if against(found) else "",
+        "against": against(found),
     }
 
 
@@ -91,8 +90,10 @@ def row_table(rows: Sequence[Row], paired: bool) -> str:
     """Under a heading of what all its cases share."""
     shared = words.shared_words(rows)
     lines, previous = [], None
-    for found in speedups(rows, paired=paired):
-        lines.append(row_line(found, words.case_text(found.row, without=shared) if found.row.point != previous else ""))
+    ratios = speedups(rows, paired=paired)
+    for found, net in zip(ratios, net_times(ratios), strict=True):
+        case = words.case_text(found.row, without=shared) if found.row.point != previous else ""
+        lines.append(row_line(found, net, case))
         previous = found.row.point
     return "\n".join(filter(None, [" ".join(shared), columns(lines)]))
 

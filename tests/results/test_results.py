@@ -2,6 +2,8 @@ import pytest
 from pytest import approx
 
 from perflab.results import Results
+from perflab.views.display import results_table
+from perflab.views.terminal import results_text
 
 US = 1e-6
 
@@ -127,7 +129,7 @@ def test_verdict_of_a_survey_names_the_worst_case(row):
 
 def test_verdict_of_dtypes_side_by_side(row):
     rows = [row("tuned", size * US, size, dtype=dtype) for dtype, size in (("f32", 4), ("f16", 2), ("qu8", 1))]
-    assert "qu8 is quickest: f16 takes 2.0x as long, f32 4.0x." in Results(rows).verdict
+    assert "For tuned on the same shape, qu8 is quickest: f16 takes 2.0x as long, f32 4.0x." in Results(rows).verdict
 
 
 def test_verdict_of_a_race_finds_the_crossover(row):
@@ -145,3 +147,55 @@ def test_a_failure_leads_the_verdict_and_raises(row):
     with pytest.raises(AssertionError, match="expected 1, got 2"):
         results.raise_for_failures()
     Results([row("numpy", US, status="inexact"), row("mine", status="skipped")]).raise_for_failures()
+
+
+def test_no_ratio_rests_on_one_rival_being_called_from_python(row):
+    def found(seconds):
+        rows = [row("wrapped", seconds + 0.2 * US, call_seconds=0.2 * US), row("bare", seconds, native=True)]
+        return Results(rows).ratios().loc[1, "verdict"]
+
+    assert (found(US), found(0.01 * US)) == ("tie", "no claim")
+
+
+def test_a_net_ratio_is_shown_with_the_time_that_it_comes_from(row):
+    results = Results([row("tuned", US, noise=0), row("numpy", 4 * US, noise=0, call_seconds=US)])
+    assert "3.0x as fast as numpy (less an empty call)" in results.verdict
+    assert all("less call" in text and "3.00 us" in text for text in (results_text(results), results_table(results)))
+
+
+@pytest.mark.parametrize("cases", [1, 3])
+@pytest.mark.parametrize(("fields", "word"), [({"noisy": True}, "noisy"), ({"noise": 0.5}, "unclear")])
+def test_a_doubt_is_in_the_sentence_that_gives_the_ratio(row, cases, fields, word):
+    rows = [each for n in range(cases) for each in (row("a", US, n, n + 1), row("b", 1.1 * US, n, n + 1, **fields))]
+    first = Results(rows).verdict.split(". ")[0]
+    assert "as fast as" in first and word in first
+
+
+@pytest.mark.parametrize(("fraction", "words"), [(2.44, "limit is stale"), (27310.7, "optimised away")])
+def test_far_beyond_the_limit_is_nowhere_a_share_of_it(row, fraction, words):
+    results = Results([row("mine", US, noise=0, limit_seconds=fraction * US, bound="L2")])
+    assert words in results.verdict and results.table.limit_fraction.isna().all()
+    assert results.table.bytes_per_second.isna().all() == (words == "optimised away")
+    for text in results_text(results), results_table(results), str(results.chart().to_dict()):
+        assert f"{fraction:.0%}" not in text and results.table.bound[0] in text
+    assert "machine's limit" not in str(results.chart().to_dict())
+
+
+def test_each_number_of_threads_has_its_verdict_and_the_parallel_kernel_is_named(row):
+    one = [row("serial", US, noise=0), row("spread", 3 * US, noise=0, parallel=True)]
+    four = [row("serial", US, 1, noise=0, threads=4), row("spread", US / 2, 1, noise=0, threads=4)]
+    assert Results(one + four).verdict == (
+        "With 4 threads, spread takes 500 ns: 2.0x as fast as serial. "
+        "With 1 thread, serial takes 1.00 us: 3.0x as fast as spread. spread is 6.0x as fast with 4 threads as with 1."
+    )
+    assert "spread can run in parallel but had 1 thread" in Results(one).verdict
+
+
+def test_times_without_repetitions_give_their_ratio_and_no_interval(row):
+    rows = [row(name, None, n, n) for n in (1, 2) for name in ("quick", "slow")]
+    for each in rows:
+        each.seconds = US if each.kernel == "quick" else 10 * US
+    verdict = Results(rows, {"paired": False}).verdict
+    assert verdict.startswith(
+        "quick is 10x as fast as slow (geometric mean of 2 cases, no repetitions, so no interval)"
+    )

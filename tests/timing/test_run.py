@@ -277,6 +277,7 @@ def test_built_in_kernels_go_by_name_and_a_filter_picks_cases():
         ({"filter": "gemm"}, "matches no case"),
         ({"budget": -1}, "budget"),
         ({"seed": -1}, "seed"),
+        ({"repeat": 0}, "repeat"),
         ({"threads": range(1, 4000), "misalign": range(64)}, "over the limit of 100,000"),
     ],
 )
@@ -326,3 +327,41 @@ def test_a_core_that_is_slower_than_its_best_makes_a_point_noisy(monkeypatch):
     monkeypatch.setattr(limits, "remembered", lambda: replace(real, ceilings=[faster]))
     (row,) = run(right).rows
     assert row.noisy and row.slowdown > 2 and row.seconds_low < row.seconds / 2
+
+
+def test_a_limit_that_a_kernel_is_far_beyond_is_measured_again(monkeypatch):
+    real = replace(perflab.machine(), busy=False)
+    stale = replace(real, ceilings=[{**real.ceilings[0], "f32": 1.0}])
+    monkeypatch.setattr(limits, "remembered", lambda: stale)
+    monkeypatch.setattr(limits, "improved", lambda *_: real)
+    assert run(right).table.limit_fraction.item() < 1
+
+
+def test_repeat_pools_runs_from_new_workers(tmp_path):
+    note = cell(
+        f"import os\ndef note(x): open({str(tmp_path / 'pid')!r} + str(os.getpid()), 'w').close(); return x + x"
+    )
+    results = run(note["note"], repeat=2)
+    assert (len(results), results.context["runs"], len(list(tmp_path.iterdir()))) == (1, 2, 2)
+
+
+def test_the_context_has_the_working_folders_commit(tmp_path, monkeypatch):
+    def git(*words):
+        identity = ["-c", "user.name=A", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
+        return subprocess.check_output(["git", *identity, *words], text=True).strip()
+
+    def recorded():
+        context = run(right, isolate=False).context
+        return context.get("commit"), context.get("dirty")
+
+    monkeypatch.chdir(tmp_path)
+    assert recorded() == (None, None)
+    git("init", "-q")
+    (tmp_path / "code.py").write_text("1")
+    git("add", ".")
+    assert recorded() == (None, None)
+    git("commit", "-qm", "First")
+    (tmp_path / "results.json").write_text("")
+    assert recorded() == (git("rev-parse", "HEAD"), False)
+    (tmp_path / "code.py").write_text("22")
+    assert recorded() == (git("rev-parse", "HEAD"), True)

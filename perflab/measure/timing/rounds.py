@@ -42,13 +42,14 @@ class Entrant:
     watches: list[list[Watch]]
     calls: list[int]  # in one burst of each layer
     repeatable: bool = True  # whether a burst may be lengthened by repeating the call
-    chill: Callable[[], None] | None = None  # pushes the buffers out of the caches
+    chill: Callable[[], None] | None = None  # before each burst: pushes the buffers out of the caches, or renews them
     monitor: Monitor = field(default_factory=Monitor)
     burst_seconds: float = BURST_SECONDS
     samples: list[list[float]] = field(default_factory=list)  # by round, then layer: seconds for one call
     allocations: list[int] = field(default_factory=list)
     latest: Reading = NOT_YET  # the last burst, all layers together
     estimates: int = 0  # samples
+    preempted: int = 0  # bursts, retaken or not
     spent: float = 0.0
     failed: bool = False
 
@@ -74,6 +75,7 @@ class Entrant:
         attempts = [self._attempt()]
         while len(attempts) <= MAX_RETAKES and _is_worth_retaking(attempts[-1][0]):
             attempts.append(self._attempt())
+        self.preempted += sum(burst.preempted for burst, _ in attempts)
         self.latest, seconds = min(attempts, key=lambda each: (each[0].preempted, each[0].estimated, each[0].seconds))
         return [total / calls for total, calls in zip(seconds, self.calls, strict=True)]
 

@@ -10,6 +10,7 @@ from scipy.special import bdtr, stdtrit
 
 TIE = 0.02  # kernels this close are level
 NOISY = 0.05  # a time whose interval reaches further than this, either way, is flagged
+DISTURBED = 1.1  # a core that is slower than its best by this factor is being shared or throttled
 FEWEST_ALLOCATIONS = 4  # to say anything of the spread between them
 
 

@@ -8,20 +8,31 @@ from statistics import median
 from time import perf_counter_ns
 from typing import Any
 
+import numpy as np
+
 from perflab.measure.timing.preemption import Monitor, Reading
 from perflab.model import Call
+from perflab.simd.compiled import specialise
 from perflab.simd.repeating import Repeat, compiled_for, native_loops
 
 EMPTY_SAMPLES = 5
 EMPTY_SAMPLE_SECONDS = 30e-6
+ENTRY_CALLS = 50
 
 
 class Stopwatch:
-    """A Numba function is repeated in native code and anything else from Python. It must have been called once."""
+    """A Numba function is repeated in native code and anything else from Python. It must have been called once.
 
-    def __init__(self, prepared: Callable[[], Any], native: bool = True) -> None:
+    So that it can be timed as a rival is, `native=False` calls it from Python, and `singly` reads the clock around
+    each call, as is done for one whose arguments must be restored.
+    """
+
+    def __init__(self, prepared: Callable[[], Any], native: bool = True, singly: bool = False) -> None:
         self.call = call = prepared if isinstance(prepared, Call) else Call(prepared)
-        if native and (target := compiled_for(call.function, call.args)):
+        target = compiled_for(call.function, call.args) if native else None
+        self.native = target is not None
+        self.singly = singly or call.reset is not None
+        if target:
             self._full, self._empty = native_loops(target, call.args)
         else:
             self._full, self._empty = _python_loop(call.function, call.args), _python_loop(_nothing, call.args)
@@ -41,11 +52,11 @@ class Stopwatch:
         return reading
 
     def _seconds(self, calls: int) -> float:
-        if self.call.reset is None:
+        if not self.singly:
             return max(self._full(calls), 1) / 1e9
         total = self._full(1)
         for _ in range(calls - 1):
-            self.call.reset()
+            self._reset()
             total += self._full(1)
         return max(total, 1) / 1e9
 
@@ -56,8 +67,18 @@ class Stopwatch:
     def empty_seconds(self, calls: int) -> float:
         """What one call would seem to cost, in a sample of so many, if it did no work."""
         self._empty(1)
-        calls = 1 if self.call.reset else min(calls, ceil(EMPTY_SAMPLE_SECONDS * 1e9 / max(self._empty(1), 1)))
+        calls = 1 if self.singly else min(calls, ceil(EMPTY_SAMPLE_SECONDS * 1e9 / max(self._empty(1), 1)))
         return median(self._empty(calls) for _ in range(EMPTY_SAMPLES)) / calls / 1e9
+
+
+def entry_seconds() -> float:
+    """What it costs to enter compiled code from Python, which a call in a native loop does not pay."""
+    watch = Stopwatch(specialise(_ignore, np.empty(1), np.empty(1)), native=False)
+    return min(watch(ENTRY_CALLS) for _ in range(EMPTY_SAMPLES)) / ENTRY_CALLS
+
+
+def _ignore(x: np.ndarray, out: np.ndarray) -> None:
+    pass
 
 
 def _python_loop(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Repeat:

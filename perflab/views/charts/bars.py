@@ -7,7 +7,7 @@ import pandas as pd
 
 from perflab.results import Results
 from perflab.views.charts import style
-from perflab.views.charts.metrics import TOOLTIP, Metric, axis_title, measure, tips
+from perflab.views.charts.metrics import TOOLTIP, Metric, axis_title, caveats, measure, tips
 from perflab.views.charts.panels import short_names
 
 MOST_BARS = 64
@@ -20,7 +20,8 @@ def bar_table(results: Results, metric: Metric, baseline: str | None, names: pd.
     table = measure(results, metric, baseline)
     table = table[(table.value > 0) | (table.status != "skipped")]
     bars = tips(table, metric).join(table[["value", "low", "high", "ceiling"]]).assign(group=names)
-    bars["text"] = bars.result.where(table.value > 0, table.status.where(~(table.seconds > 0), "no claim"))
+    figures = bars.result.where(table.value > 0, table.status.where(~(table.seconds > 0), "no claim"))
+    bars["text"] = figures + [f" ({caveat})" if caveat else "" for caveat in caveats(table)]
     bars["end"] = table[["value", "high"]].max(axis=1).clip(upper=table.value * 1.3).fillna(0)
     bars["high"] = table.high.clip(upper=bars.end)
     return bars

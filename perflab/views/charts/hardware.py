@@ -43,7 +43,8 @@ def roofline(results: Results, width: int = style.WIDTH) -> style.Figure:
     threads = int(table.threads.max())
     slopes, peaks = {}, {}
     if machine := machine_of(results):
-        kinds = ["f32", "int8"] if table["dtype"].isin(QUANTISED).any() else ["f32"]
+        timed = (results.rows[index] for index in table.index)
+        kinds = sorted({row.arithmetic or ("int8" if row.dtype in QUANTISED else "f32") for row in timed})
         peaks = {kind: rate / 1e9 for kind in kinds if isfinite(rate := machine.peak(kind, threads))}
         slopes = bandwidths(machine, threads) if peaks else {}
 
@@ -91,5 +92,6 @@ def roofline(results: Results, width: int = style.WIDTH) -> style.Figure:
     chart = style.Layers(layer=layers, width=width, height=style.HEIGHT)
     if slopes:
         rates = ", ".join(f"{level} {BYTES.text(rate)}" for level, rate in slopes.items())
-        chart.title = style.caption(f"Roofs on {counted(threads, 'thread')}: {rates}")
+        doubt = "; measured beside other work" if machine and machine.busy else ""
+        chart.title = style.caption(f"Roofs on {counted(threads, 'thread')}: {rates}{doubt}")
     return style.finish(chart, rows=points, roofs=pd.DataFrame(lines))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from perflab.model import choose
 from perflab.results import Results, words
+from perflab.results.plausibility import BEYOND, WORK_MISSING
 from perflab.views.charts import style
 
 
@@ -63,7 +64,7 @@ def measure(results: Results, metric: Metric, baseline: str | None = None) -> pd
     if metric is SPEEDUP:
         ratios = results.ratios(baseline)
         added = {"value": ratios.speedup, "low": ratios.speedup_low, "high": ratios.speedup_high}
-        return table.assign(**added, against=ratios.baseline, ceiling=float("nan"))
+        return table.assign(**added, against=ratios.baseline, verdict=ratios.verdict, ceiling=float("nan"))
     value = table[metric.column].astype(float) / metric.divisor
     value = value.where((value > 0) & (table.seconds > 0))
 
@@ -71,7 +72,9 @@ def measure(results: Results, metric: Metric, baseline: str | None = None) -> pd
         return value * (seconds / table.seconds) ** metric.power if metric.power else value * float("nan")
 
     ends = [at(table.seconds_low), at(table.seconds_high)][:: metric.power or 1]
-    limit = table.limit_seconds.groupby(table.point).transform("min")
+    # A limit that a kernel is far beyond is not drawn, or the chart would show that as a feat.
+    doubted = (table.bound == BEYOND).groupby(table.point).transform("any") | (table.bound == WORK_MISSING)
+    limit = table.limit_seconds.groupby(table.point).transform("min").mask(doubted)
     return table.assign(value=value, low=ends[0], high=ends[1], ceiling=at(limit), against="")
 
 
@@ -82,10 +85,20 @@ def axis_title(metric: Metric, table: pd.DataFrame) -> str:
     return f"Speed-up over {rivals.pop() if len(rivals) == 1 else 'the fastest peer'}"
 
 
+def caveats(table: pd.DataFrame) -> list[str]:
+    """What must be said wherever a row's figure is shown."""
+    doubts = table.bound.where(table.bound.isin([BEYOND, WORK_MISSING]), "")
+    verdicts = table.get("verdict", [""] * len(table))
+    return [
+        ", ".join(filter(None, ["unclear" * (verdict == "unclear"), "noisy" * noisy, doubt]))
+        for verdict, noisy, doubt in zip(verdicts, table.noisy, doubts, strict=True)
+    ]
+
+
 def tips(table: pd.DataFrame, metric: Metric) -> pd.DataFrame:
     """What a tooltip says of each row; `TOOLTIP` lays it out."""
     low, high = ([metric.text(value) for value in table[end]] for end in ("low", "high"))
-    notes = zip(table.noisy, table.status, table.stand_in, strict=True)
+    notes = zip(caveats(table), table.status, table.stand_in, table.fresh, strict=True)
     return pd.DataFrame(
         {
             "kernel": table.kernel,
@@ -98,8 +111,9 @@ def tips(table: pd.DataFrame, metric: Metric) -> pd.DataFrame:
                 for fraction, bound in zip(table.limit_fraction, table.bound, strict=True)
             ],
             "note": [
-                ", ".join(["noisy"] * noisy + ["inexact"] * (status == "inexact") + [stand_in] * bool(stand_in)) or None
-                for noisy, status, stand_in in notes
+                ", ".join(filter(None, [caveat, "inexact" * (status == "inexact"), stand_in, "fresh data" * fresh]))
+                or None
+                for caveat, status, stand_in, fresh in notes
             ],
         },
         index=table.index,

@@ -7,6 +7,7 @@ import altair as alt
 import pandas as pd
 
 from perflab.results import Results
+from perflab.results.plausibility import WORK_MISSING
 from perflab.results.words import counted
 from perflab.views.charts import hardware, style
 from perflab.views.charts.metrics import SPEEDUP, TOOLTIP, Metric, axis_title, measure, tips
@@ -51,8 +52,11 @@ def against_size(
         spec = alt.LayerChart(layer=layers, width=panel_width, height=height)
         facet = alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("order", op="min"))
         chart = style.Panels(spec=spec, facet=facet, columns=columns, data=style.source())
-    if unplaced:
-        chart.title = style.caption(f"Not shown, for lack of {x_title}: {counted(unplaced, 'row')}")
+    captions = [f"Not shown, for lack of {x_title}: {counted(unplaced, 'row')}"] * bool(unplaced)
+    if len(idle := table.kernel[table.bound == WORK_MISSING].unique()):
+        captions.append(f"Too quick to be doing the work: {', '.join(idle)}")
+    if captions:
+        chart.title = style.caption(". ".join(captions))
     return style.finish(chart, rows=rows)
 
 

@@ -1,0 +1,17 @@
+"""Which version of the user's code a run measured."""
+
+import subprocess
+
+GIT_SECONDS = 2
+
+
+def git_state() -> dict[str, str | bool]:
+    """The working folder's `commit`, and whether a tracked file differs from it; empty outside a repository."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no"]
+    try:
+        status = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=GIT_SECONDS, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return {}
+    lines = status.stdout.splitlines()
+    commit = next(line.split()[2].decode() for line in lines if line.startswith(b"# branch.oid "))
+    return {} if commit == "(initial)" else {"commit": commit, "dirty": any(line[:1] != b"#" for line in lines)}
