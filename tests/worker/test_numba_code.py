@@ -2,6 +2,7 @@
 
 import os
 
+import numba
 import numpy as np
 import pytest
 
@@ -55,6 +56,28 @@ def test_code_with_addresses_in_it_is_compiled_again_unless_it_is_outdated(proje
     module.N = 2
     with pytest.raises(travel.CannotTravel, match="g was compiled when N had another value"):
         there(module.g, 5)
+
+
+def test_a_modules_attribute_that_such_code_has_frozen(project, cell, there):
+    project.module("settings", "N = 1")
+    g = cell(HEAD + "import settings\nTABLE = np.ones(200_000)\ng = numba.njit(lambda i: TABLE[i] + settings.N)")["g"]
+    assert g(5) == there(g, 5) == 2
+    cell("settings.N = 2")
+    with pytest.raises(travel.CannotTravel, match=r"when settings\.N had another value"):
+        there(g, 5)
+
+
+def test_a_stencil(project, there):
+    module = project.module(
+        "stencilled", HEAD + "s = numba.stencil(lambda a: a[0] + N)\ng = numba.njit(lambda x: s(x))"
+    )
+    assert there(module.g, X)[0] == 2
+
+
+def test_a_setting_of_the_compiler(cell, there, monkeypatch):
+    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
+    with pytest.raises(IndexError):
+        there(cell(HEAD + "g = numba.njit(lambda x: x[3])")["g"], X)
 
 
 def test_options(cell, there):

@@ -36,6 +36,13 @@ STATE = """
     def remembered(): return FLOOR
     @np.errstate(all="ignore")
     def decorated(): return FLOOR
+    @functools.singledispatch
+    def by_type(x): ...
+    by_type.register(int, lambda x: FLOOR)
+    def dispatched(): return by_type(1)
+    EACH = np.vectorize(lambda x: FLOOR, otypes="i")
+    EACH(0)
+    def vectorised(): return EACH(0)
     def plain(): return FLOOR + Kind.A.value + Pair().low + len(Settings().more)
     def nested(): return [plain() for _ in "a"][0]
     def by_string(): return globals()["FLO" + "OR"]
@@ -54,7 +61,7 @@ STATE = """
     ("function", "change"),
     [
         *((name, "m.FLOOR = 1") for name in ("plain", "nested", "by_string", "decorated")),
-        ("remembered", "m.FLOOR = 1"),
+        *((name, "m.FLOOR = 1") for name in ("remembered", "dispatched", "vectorised")),
         ("nested", "m.plain = lambda: 1"),
         ("table", "m.TABLE['floor'] = 1"),
         ("method", "m.Base.floor = 1"),
@@ -79,6 +86,7 @@ def test_a_change_to_a_module_at_run_time(project, cell, there, function, change
         "return held.FLOOR",
         "return (lambda module: module.FLOOR)(held)",
         "return getattr(held, 'floor'.upper())",
+        "return getattr(held, 'FLOOR', 0)",
         "import held as again; return again.FLOOR",
         "from held import FLOOR; return FLOOR",
         "import importlib; return importlib.import_module('held').FLOOR",
@@ -165,11 +173,10 @@ def test_a_file_imported_inside_a_kernel_follows_even_a_quick_edit(project, cell
         assert there(f) == number
 
 
-def test_the_environment_and_the_folder(cell, there, monkeypatch, tmp_path):
-    f = cell("import os, numba\ndef f(): return numba.config.BOUNDSCHECK, os.getcwd()")["f"]
-    there(f)
+def test_the_environment_and_the_folder(there, monkeypatch, tmp_path):
+    there(os.getcwd)
     monkeypatch.chdir(tmp_path)
-    assert there(f)[1] == os.getcwd()
+    assert there(os.getcwd) == os.getcwd()
     monkeypatch.setenv("FLOOR", "1")
     assert there(os.getenv, "FLOOR") == "1"
 

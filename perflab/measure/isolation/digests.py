@@ -2,16 +2,17 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 import numpy as np
+from numba.stencils.stencil import StencilFunc
 
 from perflab.measure.isolation.user_code import is_user_function
 
 SCALARS = (bool, int, float, complex, str, bytes, type(None), np.number, np.bool)
 # Their objects change with use, in ways that say nothing of what they do.
-HANDLES = ("cffi", "_cffi_backend", "concurrent", "multiprocessing", "threading")
+HANDLES = ("cffi", "_cffi_backend", "concurrent", "multiprocessing", "threading", "weakref")
 
 
 def code_parts(code: CodeType) -> tuple[Any, ...]:
@@ -25,17 +26,19 @@ def python_function(value: Any) -> FunctionType | None:
     """The function that Numba compiles for this object, if it is one of Numba's."""
     if not str(type(value).__module__).startswith("numba."):
         return None
-    found = getattr(value, "__wrapped__", None)
+    found = value.kernel_ir.func_id.func if isinstance(value, StencilFunc) else getattr(value, "__wrapped__", None)
     return found if isinstance(found, FunctionType) else None
 
 
 def _parts(value: Any) -> Any:
-    if isinstance(value, FunctionType) and is_user_function(value):
+    if isinstance(value, FunctionType) and (is_user_function(value) or value.__closure__):
         return value.__code__, value.__defaults__, value.__kwdefaults__, value.__closure__
     if isinstance(value, type | FunctionType):
         return value.__qualname__
     if isinstance(value, ModuleType):
         return value.__name__
+    if isinstance(value, MappingProxyType):
+        return dict(value)
     if isinstance(value, CodeType):
         return code_parts(value)
     if function := python_function(value):

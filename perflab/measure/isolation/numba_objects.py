@@ -34,6 +34,7 @@ from perflab.measure.isolation.arrival import holdings
 from perflab.measure.isolation.files import stamp
 from perflab.measure.isolation.reach import is_plain
 from perflab.measure.isolation.refusals import Diverged
+from perflab.measure.isolation.user_code import is_user_module
 
 COMPILED = (CPUDispatcher, DUFunc, GUFunc, CFunc, JitClassType)
 MAX_KEPT = 128
@@ -42,6 +43,9 @@ PORTABLE = (
     *(types.Number, types.Boolean, types.Array, types.NoneType, types.Omitted, types.UnicodeType, types.Literal),
     *(types.CPointer, types.RawPointer, types.Record, types.NPDatetime, types.NPTimedelta),
 )
+# By library: the environments of the functions linked into it, and the attributes that it may have frozen.
+_linked: WeakKeyDictionary[Any, list[Environment]] = WeakKeyDictionary()
+_attributes: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()
 
 
 def prepare_worker() -> None:
@@ -90,14 +94,29 @@ def _is_portable(kind: Any) -> bool:
 
 def _refuse_if_outdated(function: FunctionType, result: CompileResult) -> None:
     """For code that has to be compiled again, since it holds addresses or types of this process."""
+    name, code = function.__name__, function.__code__
+    # Numba keeps no record of a module's attributes, so they are known only from when perflab first saw this code.
+    modules: list[Any] = [function.__globals__.get(each) for each in code.co_names]
+    attributes = {
+        f"{module.__name__}.{each}": repr(vars(module)[each])
+        for module in filter(is_user_module, modules)
+        for each in code.co_names
+        if each in vars(module) and is_plain(vars(module)[each])
+    }
+    changed = [
+        each
+        for each, then in _attributes.setdefault(result.library, attributes).items()
+        if attributes.get(each) != then
+    ]
     for block in getattr(result.type_annotation, "blocks", {}).values():
         for frozen in (getattr(statement, "value", None) for statement in block.body):
-            if isinstance(frozen, ir.Global) and frozen.name in function.__code__.co_names:
+            if isinstance(frozen, ir.Global) and frozen.name in code.co_names:
                 now = function.__globals__.get(frozen.name, frozen.value)
                 is_same = now is frozen.value or (is_plain(now) and repr(now) == repr(frozen.value))
-                if not is_same and frozen.loc.filename == function.__code__.co_filename:
-                    name = function.__name__
-                    raise Diverged(f"{name} was compiled when {frozen.name} had another value; define {name} again")
+                if not is_same and frozen.loc.filename == code.co_filename:
+                    changed.append(frozen.name)
+    if changed:
+        raise Diverged(f"{name} was compiled when {changed[0]} had another value; define {name} again")
 
 
 def _overloads(function: FunctionType, results: Any) -> list[Overload]:
@@ -117,7 +136,6 @@ def _overloads(function: FunctionType, results: Any) -> list[Overload]:
     return sent
 
 
-_linked: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 _environments: dict[str, Environment] = {}  # machine code points at them, so they must outlive it
 
 

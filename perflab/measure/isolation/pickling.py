@@ -5,7 +5,6 @@ import hashlib
 import io
 import linecache
 import marshal
-import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,6 +18,7 @@ import cloudpickle
 import numpy as np
 from numba import types
 from numba.extending import _Intrinsic
+from numba.stencils.stencil import StencilFunc
 
 from perflab.measure.errors import is_users
 from perflab.measure.isolation import arrival, foreign, numba_objects
@@ -114,8 +114,12 @@ class Pickler(cloudpickle.Pickler):
             return _memoised, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, types.ClassInstanceType):
             return numba_objects.instance_type, (numba_objects.jitclass_of(value),)
-        if isinstance(value, np.ufunc) and is_user_name(vars(pickle)["whichmodule"](value, value.__name__)):
+        if isinstance(value, np.ufunc) and not _is_from_a_library(value):
             raise TypeError(f"the ufunc {value.__name__} holds machine code of this process")
+        if isinstance(value, StencilFunc):
+            raise TypeError("a stencil travels only as a global of a module")
+        if type(value) is np.vectorize:  # its first call leaves a ufunc in it, which the next would make again
+            return object.__new__, (np.vectorize,), {**vars(value), "_ufunc": {}}
         if isinstance(value, numba_objects.Bitcode) and not self.is_sent:
             return str, (value.symbol,)
         return (callable(value) and self._original(value)) or self._sentinel(value) or NotImplemented
@@ -207,6 +211,14 @@ class Pickler(cloudpickle.Pickler):
 
 def _same(value: Any) -> Any:
     return value
+
+
+@cache
+def _is_from_a_library(ufunc: np.ufunc) -> bool:
+    if hasattr(ufunc, "__module__"):
+        return True
+    modules = [module for module in sys.modules.copy().values() if type(module) is ModuleType]
+    return any(vars(module).get(ufunc.__name__) is ufunc and not is_user_module(module) for module in modules)
 
 
 def _scope(scope: Scope) -> tuple[Any, ...]:

@@ -17,6 +17,7 @@ from time import monotonic
 from typing import Any, Self
 
 import psutil
+from numba.core import config
 
 from perflab.measure.hardware import memory
 from perflab.measure.isolation import travel
@@ -42,6 +43,13 @@ class Died(RuntimeError):
     def __init__(self, status: str, message: str, label: str) -> None:
         super().__init__(message)
         self.status, self.label = status, label
+
+
+def current_environment() -> dict[str, str]:
+    """The variables, with those of Numba's compiler settings that can also be changed through `numba.config`."""
+    config.reload_config()
+    settings = {name: getattr(config, name) for name in ("BOUNDSCHECK", "LOOP_VECTORIZE", "SLP_VECTORIZE")}
+    return {**os.environ, **{f"NUMBA_{name}": str(int(value)) for name, value in settings.items() if value is not None}}
 
 
 def _inheriting(descriptors: list[int]) -> tuple[list[int], dict[str, Any]]:
@@ -73,7 +81,7 @@ class Worker:
         if path is not None or folder is not None:
             entries = [os.fspath(entry) for entry in (sys.path if path is None else path)]
             self._place = travel.Place(os.path.abspath(folder or "."), entries)
-        self.environment = dict(os.environ if environment is None else environment)
+        self.environment = current_environment() if environment is None else dict(environment)
         self.busy = False
         self._owner = os.getpid()
         self._board_file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

@@ -5,6 +5,7 @@ that it reaches, so too much may go, but a module that is passed as an argument 
 """
 
 import dis
+import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
@@ -30,7 +31,8 @@ from perflab.measure.isolation.user_code import (
 )
 
 READS_ANY_GLOBAL = {"globals", "eval", "exec"}
-READS_ANY_ATTRIBUTE = {"getattr", "vars", "__dict__", "attrgetter"}
+ANY_NAME = "getattr with a computed name"
+READS_ANY_ATTRIBUTE = {ANY_NAME, "vars", "__dict__", "attrgetter"}
 IMPORTS_BY_STRING = {"import_module", "__import__", "modules"}
 
 
@@ -59,6 +61,12 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
+def _asks_for_a_constant(steps: list[dis.Instruction]) -> bool:
+    """Whether these are the arguments of `getattr(a.b, "c")`, with or without a simple default."""
+    kinds = " ".join(step.opname for step in steps[:12])
+    return bool(re.match(r"LOAD_\w+ (LOAD_ATTR )*LOAD_CONST (LOAD_(?!ATTR|METHOD)\w+ )?(PRE)?CALL", kinds))
+
+
 @lru_cache(maxsize=4096)
 def mentions(outer: CodeType) -> Mentions:
     found = Mentions()
@@ -67,6 +75,8 @@ def mentions(outer: CodeType) -> Mentions:
         for place, step in enumerate(steps):
             if step.opname.endswith(("_GLOBAL", "_GLOBALS")) or step.opname == "LOAD_NAME":
                 found.globals.add(step.argval)
+                if step.argval == "getattr" and not _asks_for_a_constant(steps[place + 1 :]):
+                    found.names.add(ANY_NAME)
             elif step.opname == "IMPORT_NAME":
                 level, members = steps[place - 2].argval, steps[place - 1].argval
                 found.imports.append(Import("." * level + step.argval, members or ()))
@@ -74,7 +84,7 @@ def mentions(outer: CodeType) -> Mentions:
                 found.assigned.add(step.argval)
         found.names.update(code.co_names)
         found.strings.update(each for each in code.co_consts if isinstance(each, str) and len(each) < 100)
-    if found.names & (READS_ANY_GLOBAL | READS_ANY_ATTRIBUTE | {"setattr"}):
+    if found.names & (READS_ANY_GLOBAL | READS_ANY_ATTRIBUTE | {"getattr", "hasattr", "setattr"}):
         found.names |= found.strings
     return found
 
@@ -244,7 +254,12 @@ class Reach:
         else:
             name = (value if isinstance(value, type | FunctionType) else type(value)).__module__
         package = str(name).partition(".")[0]
-        if package != "perflab" and package in sys.modules and not is_user_name(name) and not is_user_name(package):
+        if (
+            package not in ("perflab", "numba")
+            and package in sys.modules
+            and not is_user_name(name)
+            and not is_user_name(package)
+        ):
             self.packages.add(package)
 
     def _bind(self, scope: Scope, name: str) -> None:

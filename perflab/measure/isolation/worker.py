@@ -1,14 +1,13 @@
 """The shared worker: one long-lived process, replaced whenever it could not run the code that the caller holds."""
 
 import atexit
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from perflab.measure.isolation import task, travel
-from perflab.measure.isolation.process import POLL_SECONDS, Died, Worker
+from perflab.measure.isolation.process import POLL_SECONDS, Died, Worker, current_environment
 from perflab.measure.isolation.task import Stopped, doing
 
 __all__ = ["Died", "Stopped", "Worker", "doing", "shut_down", "start_if_idle", "stream"]
@@ -59,7 +58,7 @@ def _lasting(environment: Mapping[str, str]) -> dict[str, str]:
 
 def _ready() -> Worker:
     global _worker
-    if _worker is None or not _worker.is_idle() or _lasting(_worker.environment) != _lasting(os.environ):
+    if _worker is None or not _worker.is_idle() or _lasting(_worker.environment) != _lasting(current_environment()):
         shut_down()
         _worker = Worker()
     return _worker
