@@ -279,9 +279,11 @@ class _Examination:
         """Arrays such as `np.ones(n)` are stand-ins for data."""
         return all(each.size < 2 or (each == each.flat[0]).all() for each in self.checker.arguments.float_arrays)
 
-    def has_long_sums(self) -> bool:
+    def has_long_sums(self, is_suspect: bool) -> bool:
         expectations = self.checker.agreement(RANDOM).expectations
-        return self.function is not self.checker.reference and any(map(has_long_sums, expectations))
+        return self.function is not self.checker.reference and any(
+            has_long_sums(each, is_suspect) for each in expectations
+        )
 
     def attempt(self, values: str) -> Outcome | None:
         if not self.checker.arguments.float_arrays:

@@ -162,9 +162,9 @@ class _Examination:
         case = self.checker.case
         return case.dtype in QUANTISED or bool(case.operator.any_values)
 
-    def has_long_sums(self) -> bool:
+    def has_long_sums(self, is_suspect: bool) -> bool:
         checker = self.checker
-        return bool(checker.out.size) and has_long_sums(checker.judge.expectation(0))
+        return bool(checker.out.size) and has_long_sums(checker.judge.expectation(0), is_suspect)
 
     @contextmanager
     def _posing(self, values: str) -> Iterator[Judge]:

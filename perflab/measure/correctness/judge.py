@@ -151,7 +151,7 @@ class Judge:
         )
         precision = min((real_dtype(each.dtype) for each in floats), default=F64)
         expectation = Expectation(sensitivity, self.out.dtype, precision, self.tolerance, is_unrounded=True)
-        if self.values == SPARSE or (self.values == INTEGERS and has_long_sums(expectation)):
+        if self.values != INTEGERS or has_long_sums(expectation):
             sharpen(expectation, self.values)
         return expectation
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
+import numpy as np
+
 from perflab.measure.correctness.outcome import Outcome
-from perflab.measure.correctness.sensitivity import F64
-from perflab.measure.correctness.tolerance import DOUBTFUL, INEXACT, OK, WRONG, Expectation
+from perflab.measure.correctness.sensitivity import F32, F64, distance
+from perflab.measure.correctness.tolerance import DOUBTFUL, INEXACT, INEXACT_UNITS, OK, WRONG, Expectation, ulp
 from perflab.measure.correctness.values import GRADED, INTEGERS, RANDOM, SPARSE, UNIFORM
 
 STALE = "remembers an earlier result"
@@ -21,7 +24,7 @@ class Examination(Protocol):
     def takes_any_values(self) -> bool:
         """Whether the inputs are known to have no structure, such as symmetry, that a function may rely on."""
 
-    def has_long_sums(self) -> bool: ...
+    def has_long_sums(self, is_suspect: bool) -> bool: ...
 
     def attempt(self, values: str) -> Outcome | None:
         """Judge it on such values in the same buffers; None if they make no problem that tells."""
@@ -29,8 +32,9 @@ class Examination(Protocol):
     def is_right_in_float64(self, values: str) -> bool: ...
 
 
-def has_long_sums(expectation: Expectation) -> bool:
-    if not expectation.is_float or expectation.precision == F64 or expectation.tolerance:
+def has_long_sums(expectation: Expectation, is_suspect: bool = False) -> bool:
+    """In float64 no term hides in the rounding, so only a result that is already suspect needs the answer."""
+    if not expectation.is_float or expectation.tolerance or (expectation.precision == F64 and not is_suspect):
         return False
     sensitivity = expectation.sensitivity
     is_large = sum(each.size for each in sensitivity.inputs) > MIN_LONG_TERMS
@@ -38,10 +42,51 @@ def has_long_sums(expectation: Expectation) -> bool:
 
 
 def sharpen(expectation: Expectation, values: str) -> bool:
-    """Tighten the bands as far as such values permit, and say whether the problem then tells anything."""
-    if values == INTEGERS:
-        return expectation.sharpen_for_integers()
-    return expectation.sharpen_for_zeros() if values == SPARSE else True
+    """Say from what size an error on such values is surely a fault, and whether the problem tells anything."""
+    if values not in _SURE_FAULTS:
+        return True
+    if (fault := _SURE_FAULTS[values](expectation)) is None:
+        return False
+    expectation.sure_fault = fault + ulp(expectation.values, expectation.dtype)
+    return True
+
+
+def _on_integers(expectation: Expectation) -> np.ndarray | None:
+    """They add exactly, or cancel if they are scaled, so that one term stands out of any length of sum."""
+    sensitivity = expectation.sensitivity
+    precise = expectation.precise
+    if precise is None or not np.isfinite(precise).all():
+        return None
+    if sensitivity.has_magnitude:
+        sensitivity.refine()
+        magnitude = sensitivity.movement * np.sqrt(sensitivity.terms)
+        if distance(precise).sum() < magnitude.sum() / 8:
+            return magnitude / sensitivity.terms / 4
+    if distance(precise).max() >= 2**24 or not np.array_equal(precise, precise.astype(np.complex64)):
+        return None
+    for _ in range(4):
+        sensitivity.refine()
+    return INEXACT_UNITS[F32] * expectation.unit(slice(None), F32)
+
+
+def _on_zeros(expectation: Expectation) -> float | None:
+    """Where zeros add nothing, the sum is short, and each term is a good part of it."""
+    sensitivity, values = expectation.sensitivity, expectation.values
+    at_zero = sensitivity.evaluate([np.zeros_like(each) for each in sensitivity.inputs])
+    if at_zero is None or at_zero.any() or not values.any() or not np.isfinite(values).all():
+        return None
+    return distance(values).max() * (2.0**-30 if expectation.precision == F64 else 2.0**-5)
+
+
+def _on_control(expectation: Expectation) -> float:
+    return distance(expectation.values).max() / 8
+
+
+_SURE_FAULTS: dict[str, Callable[[Expectation], np.ndarray | float | None]] = {
+    INTEGERS: _on_integers,
+    SPARSE: _on_zeros,
+    UNIFORM: _on_control,
+}
 
 
 def settle(outcome: Outcome, examination: Examination, is_thorough: bool) -> Outcome:
@@ -56,7 +101,7 @@ def settle(outcome: Outcome, examination: Examination, is_thorough: bool) -> Out
         if outcome.status == OK:
             outcome = replace(outcome, message=f"right on these inputs, but with {GRADED}, {graded.message}")
     is_cleared = False
-    for values in (INTEGERS, SPARSE) if examination.has_long_sums() else ():
+    for values in (INTEGERS, SPARSE) if examination.has_long_sums(outcome.status != OK) else ():
         if second := examination.attempt(values):
             if second.status == WRONG and _is_a_fault(examination, values):
                 return _convicted(second, values)

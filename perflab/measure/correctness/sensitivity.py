@@ -114,7 +114,7 @@ class Sensitivity:
 
     @cached_property
     def counted_terms(self) -> np.ndarray:
-        """An element that still moves when only one input in k does depends on about k of them, or more."""
+        """An element that still moves when only one input in k does depends on about k of them, or up to 16 k."""
         if self.declared_terms is not None or not self.inputs:
             return self.terms
         (inputs, before), rng = self._working, np.random.default_rng(DRAWS + 2)
@@ -127,7 +127,7 @@ class Sensitivity:
                 each.flat[rng.integers(max(each.size, 1), size=count)] *= 15 / 16
             after = self.evaluate(moved)
             moving &= after is not None and distance(after, before) > 0
-            terms[moving] = min(total, one_in * THINNING / 2)
+            terms[moving] = one_in
             one_in *= THINNING
         return terms
 

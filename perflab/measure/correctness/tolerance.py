@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perflab.measure.correctness.sensitivity import F16, F32, F64, Sensitivity, distance, real_dtype
+from perflab.measure.correctness.sensitivity import F16, F32, F64, THINNING, Sensitivity, distance, real_dtype
 
 OK, INEXACT, DOUBTFUL, WRONG = STATUSES = ("ok", "inexact", "doubtful", "wrong")
 FINAL_ULPS = 0.8  # rounding to nearest errs by half a ULP of the output type, and truncating by up to a whole one
@@ -176,9 +176,9 @@ class Expectation:
         """More experiments would only delay the answer."""
         if self.sensitivity.experiments < 4:
             return False
-        return bool((errors > 64 * (self._unit(at, self.precision) + self._doubt(at, is_peer=False))).mean() > 0.5)
+        return bool((errors > 64 * (self.unit(at, self.precision) + self._doubt(at, is_peer=False))).mean() > 0.5)
 
-    def _unit(self, at: Index, dtype: np.dtype) -> np.ndarray:
+    def unit(self, at: Index, dtype: np.dtype) -> np.ndarray:
         return ulp(self.values[at], dtype) + float(np.finfo(dtype).eps) * self.sensitivity.movement[at]
 
     def _likely_rounding(self, at: Index, dtype: np.dtype) -> np.ndarray:
@@ -186,8 +186,8 @@ class Expectation:
         underflow = terms * float(np.finfo(dtype).smallest_subnormal)
         units = OK_UNITS[dtype] + UNITS_PER_ROOT_TERM * np.sqrt(terms)
         if dtype == F16:  # the only type in which sums of a usual length can lose every digit
-            units = np.minimum(units, MAX_LOST_SHARE / float(np.finfo(F16).eps))
-        return units * self._unit(at, dtype) + underflow
+            units = np.minimum(units, MAX_LOST_SHARE / float(np.finfo(np.float16).eps))
+        return units * self.unit(at, dtype) + underflow
 
     def allowance(self, at: Index = slice(None)) -> np.ndarray:
         values = self.values[at]
@@ -211,7 +211,7 @@ class Expectation:
             return INEXACT_STEPS - FINAL_ULPS if self.is_quantised and (is_peer or not self.is_exact) else 0.0
         if self.is_exact:
             return 0.0
-        slack = INEXACT_UNITS[self.working] * self._unit(at, self.working) + 2 * self.sensitivity.own_error[at]
+        slack = INEXACT_UNITS[self.working] * self.unit(at, self.working) + 2 * self.sensitivity.own_error[at]
         slack += self.sensitivity.terms[at] * float(np.finfo(self.working).tiny)
         if self.precision == F16:
             slack += self._likely_rounding(at, F16)
@@ -228,6 +228,8 @@ class Expectation:
         if self.sure_fault is not None and not is_peer:
             return self.sure_fault[at]
         terms, sizes, movement = self.sensitivity.terms[at], distance(self.values[at]), self.sensitivity.movement[at]
+        if self.sensitivity.declared_terms is None:
+            terms = np.where(terms > 1, terms * THINNING, 1)
         worst_case = terms * float(np.finfo(self.precision).eps) / 2 * np.maximum(sizes, movement * np.sqrt(terms))
         if is_peer:
             return worst_case
@@ -248,38 +250,17 @@ class Expectation:
         steps = steps[steps > 0]
         return steps.mean() >= 0.4 + 0.6 / steps.size**0.5 and (self.is_quantised or steps.max() <= 1.001)
 
+    @property
+    def precise(self) -> np.ndarray | None:
+        """The reference's result in float64, if it has one."""
+        return self.values if self.is_unrounded or self.precision == F64 else self.sensitivity.precise
+
     def accepts_widened(self, actual: np.ndarray) -> bool:
         """Whether a result for the inputs in float64 is right, so that the error in their own type was rounding."""
-        precise = self.values if self.is_unrounded else self.sensitivity.precise
+        precise = self.precise
         if precise is None or self.precision == F64 or actual.shape != precise.shape:
             return False
         everything = slice(None)
-        bound = OK_UNITS[F32] * self._unit(everything, F32) + self._noise_floor(F64)
+        bound = OK_UNITS[F32] * self.unit(everything, F32) + self._noise_floor(F64)
         bound += self.tolerance.atol + self.tolerance.rtol * distance(precise)
         return bool(((distance(actual, precise) <= bound) & (np.isfinite(actual) == np.isfinite(precise))).all())
-
-    def sharpen_for_integers(self) -> bool:
-        """Small integers add exactly, or cancel if they are scaled, so one term stands out of any length of sum."""
-        sensitivity, everything = self.sensitivity, slice(None)
-        precise = self.values if self.is_unrounded else sensitivity.precise
-        if precise is None or not np.isfinite(precise).all():
-            return False
-        for _ in range(4):
-            sensitivity.refine()
-        magnitude = sensitivity.movement * np.sqrt(sensitivity.terms)
-        if sensitivity.has_magnitude and distance(precise).sum() < magnitude.sum() / 8:
-            fault = magnitude / sensitivity.terms / 4
-        elif np.array_equal(precise, precise.astype(np.complex64)) and distance(precise).max() < 2**24:
-            fault = INEXACT_UNITS[F32] * self._unit(everything, F32)
-        else:
-            return False
-        self.sure_fault = fault + ulp(self.values, self.dtype)
-        return True
-
-    def sharpen_for_zeros(self) -> bool:
-        """Where zeros add nothing, a sum of a few other numbers is short, and each is a good part of it."""
-        at_zero = self.sensitivity.evaluate([np.zeros_like(each) for each in self.sensitivity.inputs])
-        if at_zero is None or at_zero.any() or not self.values.any() or not np.isfinite(self.values).all():
-            return False
-        self.sure_fault = distance(self.values).max() / 32 + ulp(self.values, self.dtype)
-        return True
