@@ -150,11 +150,11 @@ def trials(right, rewrites, mutants, dtype, elements, rng):
             )
 
 
-def examine(right, seed, exponents=((2, 4), (4, 7)), mutants_each=2):
+def examine(right, seed, exponents=((2, 4), (5, 7)), mutants_each=2, dtypes=("float32", "float64")):
     """Each dtype at a random size from each range of powers of ten."""
     rng = np.random.default_rng([seed, *right.loops.__name__.encode()])
     rewrites, mutants = versions(right, rng, mutants_each)
-    for dtype in (np.float32, np.float64):
+    for dtype in dtypes:
         for low, high in exponents:
-            elements = 10 ** int(rng.integers(low + (low > 2), high + 1)) + int(rng.integers(1, 8))
+            elements = 10 ** int(rng.integers(low, high + 1)) + int(rng.integers(1, 8))
             yield from trials(right, rewrites, mutants, dtype, elements, rng)

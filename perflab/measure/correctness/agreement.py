@@ -16,7 +16,7 @@ from perflab.measure.buffers import place
 from perflab.measure.correctness.observation import Arguments, Function, Labelled, Observation, is_equal, observe
 from perflab.measure.correctness.outcome import Outcome
 from perflab.measure.correctness.second_problems import STALE, has_long_sums, settle, sharpen
-from perflab.measure.correctness.sensitivity import F64, Floats, Sensitivity, real_dtype, widened
+from perflab.measure.correctness.sensitivity import F64, Floats, Sensitivity, distance, real_dtype, widened
 from perflab.measure.correctness.tolerance import (
     DOUBTFUL,
     INEXACT,
@@ -170,10 +170,19 @@ class Agreement:
             yield self._expectations[dtype], pairs
 
     def _expect(self, dtype: np.dtype, values: np.ndarray) -> Expectation:
-        inputs = self.floats
-        precision = min((real_dtype(each.dtype) for each in inputs), default=F64)
-        sensitivity = Sensitivity(partial(self._evaluate, dtype), inputs, values)
-        return Expectation(sensitivity, dtype, precision, self.tolerance)
+        sensitivity = Sensitivity(partial(self._evaluate, dtype), self.floats, values)
+        return Expectation(sensitivity, dtype, self._precision(sensitivity), self.tolerance)
+
+    def _precision(self, sensitivity: Sensitivity) -> np.dtype:
+        """The narrowest type among the inputs that these values depend on."""
+        *narrower, widest = sorted(
+            {real_dtype(each.dtype) for each in self.arguments.float_arrays or self.floats} or [F64]
+        )
+        for dtype in narrower:
+            halved = [np.asarray(each / 2) if real_dtype(each.dtype) == dtype else each for each in self.floats]
+            if (moved := sensitivity.evaluate(halved)) is None or distance(moved, sensitivity.values).any():
+                return dtype
+        return widest
 
     def _evaluate(self, dtype: np.dtype, floats: Floats) -> np.ndarray:
         pairs = _pairs(self.expected, self.arguments.observe(self.reference, floats))

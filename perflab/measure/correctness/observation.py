@@ -18,9 +18,11 @@ from numba import typed
 
 from perflab.measure.buffers import place
 from perflab.measure.correctness.checks import same_bits
+from perflab.measure.correctness.judge import is_float
 from perflab.measure.correctness.sensitivity import F64, Floats
 
 Function = Callable[..., Any]
+MAX_SHORT_LIST = 16
 
 # Numba's containers can be neither copied deeply nor pickled by themselves.
 copyreg.pickle(typed.List, lambda items: (typed.List, (list(items),)))
@@ -43,58 +45,47 @@ class Arguments:
     """A call's arguments, taken apart so that they can be copied with other floats in them, however deep those lie."""
 
     def __init__(self, arguments: Sequence[Any]) -> None:
-        self.originals = arguments
-        self._arrays: list[np.ndarray] = []
-        self._code: list[Any] = []
-        scalars: list[float | np.floating] = []
-        seen: dict[int, int] = {}
-
-        def set_aside(value: Any) -> tuple[str, int] | None:
-            if type(value) is float or isinstance(value, np.floating):
-                scalars.append(value)
-                return type(value).__name__, len(scalars) - 1
-            if type(value) is np.ndarray and not value.dtype.hasobject:
-                if seen.setdefault(id(value), len(self._arrays)) == len(self._arrays):
-                    self._arrays.append(value)
-                return "array", seen[id(value)]
-            if isinstance(value, type | ModuleType | FunctionType) or hasattr(type(value), "py_func"):
-                self._code.append(value)
-                return "code", len(self._code) - 1
-            return None
-
+        self._parts: list[tuple[Any, Callable[[Any], Any]]] = []  # each with the way to rebuild it from a copy
+        self._numbers: dict[int, int] = {}  # of those parts, by id
+        self._kept: list[Any] = []  # so that no id is used twice
+        self._scalars: list[float | np.floating] = []
         file = io.BytesIO()
         pickler = _Pickler(file, protocol=4)  # the next protocol would take arrays as bare bytes
-        pickler.persistent_id = set_aside
+        pickler.persistent_id = self._set_aside
         try:
             pickler.dump(tuple(arguments))
         except (TypeError, ValueError, pickle.PicklingError) as error:
-            raise TypeError(
-                f"the arguments cannot be copied, to see whether a function changes them: {error}"
-            ) from None
+            cause = f"the arguments cannot be copied, to see whether a function changes them: {error}"
+            raise TypeError(cause) from None
         self._skeleton = file.getvalue()
-        self.float_arrays = [each for each in self._arrays if each.dtype.kind in "fc"]
+        self.float_arrays = [part for part, _ in self._parts if is_float(part)]
         # A number beside arrays is a setting, whose type says nothing about their precision.
-        kinds = {np.dtype(type(each)) for each in scalars if not self.float_arrays}
-        self._scalars = [np.array(scalars, min(kinds, default=F64))] if scalars else []
-        self.floats = [*self.float_arrays, *self._scalars]
+        kinds = set() if self.float_arrays else set(map(np.dtype, set(map(type, self._scalars))))
+        scalars = [np.array(self._scalars, min(kinds, default=F64))] if self._scalars else []
+        self.floats = [*self.float_arrays, *scalars]
+
+    def _set_aside(self, value: Any) -> int | None:
+        """Parts are numbered from 0 upwards, and lone floats from -1 downwards."""
+        if type(value) is float or isinstance(value, np.floating):
+            self._scalars.append(value)
+            return -len(self._scalars)
+        if id(value) not in self._numbers and (part := _as_part(value)):
+            self._numbers[id(value)] = len(self._parts)
+            self._parts.append(part)
+            self._kept.append(value)
+        return self._numbers.get(id(value))
 
     def with_floats(self, floats: Floats) -> tuple[Any, ...]:
         """New arguments that hold these very arrays, which stand for `self.floats`."""
         unused = iter(floats)
-        arrays = [next(unused) if each.dtype.kind in "fc" else place(each) for each in self._arrays]
-        scalars = next(unused, np.empty(0)).tolist()
+        parts = [rebuild(next(unused) if is_float(part) else place(part)) for part, rebuild in self._parts]
         is_widened = any(new.dtype != old.dtype for new, old in zip(floats, self.floats, strict=True))
-
-        def put_back(key: tuple[str, int]) -> Any:
-            kind, number = key
-            if kind in ("array", "code"):
-                return (arrays if kind == "array" else self._code)[number]
-            return (
-                scalars[number] if kind == "float" else getattr(np, "float64" if is_widened else kind)(scalars[number])
-            )
-
+        scalars = [
+            (np.float64 if is_widened and isinstance(old, np.floating) else type(old))(new)
+            for new, old in zip(next(unused, np.empty(0)).tolist(), self._scalars, strict=True)
+        ]
         unpickler = pickle.Unpickler(io.BytesIO(self._skeleton))
-        unpickler.persistent_load = put_back  # type: ignore[method-assign]
+        unpickler.persistent_load = [*parts, *scalars[::-1]].__getitem__  # type: ignore[method-assign, assignment]
         return unpickler.load()
 
     def observe(self, function: Function, floats: Floats | None = None, in_place: bool = False) -> Observation:
@@ -109,6 +100,19 @@ class Arguments:
         if all(any(part is after[number] for number in changed) for part in parts):
             returned = None
         return Observation(as_data(returned), {number: as_data(after[number]) for number in changed})
+
+
+def _as_part(value: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+    """What is not to be pickled: arrays, code, and long plain lists, which that would be slow on."""
+    if type(value) is np.ndarray:
+        return None if value.dtype.hasobject else (value, lambda array: array)
+    if type(value) is list and len(value) > MAX_SHORT_LIST:
+        kinds = set(map(type, value))
+        if kinds == {float}:
+            return np.array(value), np.ndarray.tolist
+        return (value, list) if kinds <= {int, str, bytes, bool} else None
+    is_code = isinstance(value, type | ModuleType | FunctionType) or hasattr(type(value), "py_func")
+    return (value, lambda code: code) if is_code else None
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -132,6 +136,8 @@ def _is_unchanged(before: Any, after: Any) -> bool:
     """Caches that an object fills as it is read, as a DataFrame does, are no change."""
     if type(before) is np.ndarray and not before.dtype.hasobject:
         return (before.shape, before.dtype) == (after.shape, after.dtype) and same_bits(before, after)
+    if type(before) is list and set(map(type, before)) <= {int, float, str} and before == after:
+        return True
     if isinstance(before, Iterator | np.random.Generator | np.random.RandomState):
         return cloudpickle.dumps(before) == cloudpickle.dumps(after)
     return before is after or _is_identical(as_data(before), as_data(after))
@@ -169,7 +175,7 @@ def as_data(value: Any, depth: int = 0) -> Any:
         return {key: as_data(each, depth + 1) for key, each in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return Labelled(as_data(list(value), depth + 1), {"_fields": list(value._fields)})
-    if isinstance(value, Sequence | typed.List):
+    if isinstance(value, Sequence):
         kinds = set(map(type, value))
         is_numbers = kinds <= {int, float} or (len(kinds) == 1 and issubclass(next(iter(kinds)), np.number))
         if is_numbers and not (isinstance(value, tuple) and len(kinds) > 1):

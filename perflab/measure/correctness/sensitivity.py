@@ -141,17 +141,27 @@ class Sensitivity:
         if self.has_magnitude or not self.inputs:
             return jumps
         (inputs, before), rng = self._working, np.random.default_rng(DRAWS + 3)
-        for low, high in ((4, 4), (-4, -4), *[(-8, 8)] * 4):
-            moved = [_by_last_bits(each, rng.integers(low, high + 1, each.shape, np.int8)) for each in inputs]
-            if (after := self.evaluate(moved)) is not None:
-                jumps = np.maximum(jumps, distance(after, before))
+        movable = [_was_rounded(each) for each in inputs]
+        for low in (4, -16, -16, -16):  # all one way, and then at random
+            ulps = [rng.integers(low, abs(low) + 1, each.shape, np.int8) * each for each in movable]
+            for sign in (1, -1):
+                moved = [_by_last_bits(each, sign * some) for each, some in zip(inputs, ulps, strict=True)]
+                if (after := self.evaluate(moved)) is not None:
+                    jumps = np.maximum(jumps, distance(after, before))
         return jumps
 
 
-def _by_last_bits(array: np.ndarray, ulps: np.ndarray) -> np.ndarray:
+def _was_rounded(array: np.ndarray) -> np.ndarray:
+    """Whether a number is no whole one, and uses the second half of its significand."""
     with np.errstate(all="ignore"):
-        moved = array + array * (ulps * np.finfo(array.dtype).eps)
-        if array.dtype.kind == "f" and array.size:
-            was_rounded = np.frexp(array)[0] * 2.0 ** (np.finfo(array.dtype).nmant - 6) % 1 != 0
-            moved = np.where(was_rounded, moved.clip(np.fmin.reduce(array, None), np.fmax.reduce(array, None)), array)
-    return moved.astype(array.dtype)
+        scaled = np.frexp(array.real)[0] * 2.0 ** (np.finfo(array.dtype).nmant // 2)
+        return (scaled != np.rint(scaled)) & (array.real != np.rint(array.real))
+
+
+def _by_last_bits(array: np.ndarray, ulps: np.ndarray) -> np.ndarray:
+    """Never past the array's own extremes, which a function may take for the ends of a table."""
+    with np.errstate(all="ignore"):
+        moved = np.asarray(array * (1 + ulps * np.finfo(array.dtype).eps), array.dtype)
+    if array.dtype.kind == "f" and array.size:
+        moved.clip(np.fmin.reduce(array, None), np.fmax.reduce(array, None), out=moved)
+    return moved

@@ -169,7 +169,11 @@ class Expectation:
         if (errors <= limit).all():
             return INEXACT, allowance
         if self.is_float and not self.is_exact and (errors <= limit + self._doubt(at, is_peer)).all():
-            return (INEXACT, allowance) if is_peer else (DOUBTFUL, limit)
+            if is_peer:
+                return INEXACT, allowance
+            sizes = distance(self.values[at])
+            has_no_digit = (errors > np.maximum(limit, sizes / 2)) & (sizes > 4 * allowance)
+            return WRONG if 2 * np.count_nonzero(has_no_digit) > self.values.size else DOUBTFUL, limit
         return WRONG, limit
 
     def _is_hopeless(self, at: np.ndarray, errors: np.ndarray) -> bool:
