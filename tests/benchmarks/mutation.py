@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
-from tests.mutation.mutants import examine
+from tests.mutation.mutants import BEYOND_ROUNDING, examine
 from tests.mutation.right_functions import FUNCTIONS
 
 seed, names = int(sys.argv[1]) if sys.argv[1:] else 0, sys.argv[2:]
@@ -20,15 +20,15 @@ for right in chosen:
         trials.append(trial)
         is_timed = trial.status in ("ok", "inexact")
         if is_timed != trial.is_right and (trial.is_right or trial.is_beyond_rounding):
-            print("MISJUDGED", *trial[:6], trial.status, trial.message, flush=True)
+            print("MISJUDGED", *trial[:6], f"{trial.roundings:.0f}x", trial.status, trial.message, flush=True)
 
 table = pd.DataFrame(trials)
 table = table.assign(refused=~table.status.isin(["ok", "inexact"]), inexact=table.status == "inexact")
 table = table.assign(allclose_refused=~table.allclose, count=1)
 print(f"{len(chosen)} functions, {table.elements.min():,} to {table.elements.max():,} elements")
 groups = {
-    "Mutants beyond rounding": ~table.is_right & table.is_beyond_rounding,
-    "Other mutants": ~table.is_right & ~table.is_beyond_rounding,
+    "Mutants beyond rounding": ~table.is_right & (table.roundings > BEYOND_ROUNDING),
+    "Mutants within rounding": ~table.is_right & (table.roundings <= BEYOND_ROUNDING),
     "Right rewrites": table.is_right,
 }
 for title, members in groups.items():

@@ -77,6 +77,7 @@ FLOATS = {
     "a signed sum": ("ooWW", [np.sum, in_order, lambda x: np.float32(0), lambda x: x[:-7].sum()], normal(1_000_007)),
     "one term of a million": ("oWW", [np.sum, lambda x: x[1:].sum(), lambda x: x.sum() - x[7_777]], uniform(10**6)),
     "a mean without its last term": ("oW", [np.mean, lambda x: x[:-1].mean()], uniform(10**6)),
+    "a tail under exp": ("oW", [special.logsumexp, lambda x: special.logsumexp(x[:-1])], normal(10**5)),
     "roundings that pile up": ("oi", [np.sum, in_order], np.full(10**6, 0.1, np.float32)),
     "an inaccurate reference": ("oo", [lambda x: np.log(1 + x), np.log1p], uniform(10**5)),
     "cancellation near zero": ("oi", [np.log1p, lambda x: np.log(1 + x)], uniform(10**5)),
@@ -90,24 +91,45 @@ FLOATS = {
     "an FFT": ("oi", [np.convolve, signal.fftconvolve], normal(9999, float), np.hanning(101)),
     "symmetry": ("oo", [np.sum, lambda a: 2 * np.triu(a, 1).sum() + np.trace(a)], SYMMETRIC),
     "a threshold on whole numbers": ("oW", [lambda x: x > 3, lambda x: x >= 3], np.arange(9.0)),
-    "a threshold on rounded ones": ("oi", [lambda x: x * 10 > 3, lambda x: x > 0.3], np.arange(9) * 0.1 + [[0], [-0.5e-16]]),
+    "a threshold on rounded ones": ("oi", [lambda x: x * 10 // 1, lambda x: x / 0.1 // 1], np.arange(9) / 10),
     "inputs of ones": ("oW", [np.square, np.copy], np.ones(99)),
     "a result remembered by id": ("oW", [np.sin, remembering(np.sin)], normal(99)),
-    "each result's own precision": ("oW", [lambda x, y: y / 3, lambda x, y: (y / 3).astype("f4")], normal(9), normal(9, float)),
+    "each result's own precision": (
+        "oW",
+        [lambda x, y: y / 3, lambda x, y: (y / 3).astype("f4")],
+        normal(9),
+        normal(9, float),
+    ),
     "a random reference": ("EE", [lambda x: x + np.random.rand(), lambda x: x + np.random.rand()], normal(99)),
-}  # fmt: skip
+}
 EFFECTS = {
     "returns the same and writes another": ("oW", [halves, quarters], np.ones(99)),
     "spoils its argument": ("oW", [np.max, clobbers], normal(99)),
     "returns, writes, or both": ("ooo", [lambda x: 2 * x, lambda x: np.add(x, x, out=x), doubles], normal(99)),
     "column names": ("oW", [lambda f: f * 2, lambda f: (f * 2).set_axis(["key", "other"], axis=1)], FRAME),
-    "an index": ("oWo", [lambda f: f.value * 2, lambda f: (f.value * 2).set_axis(f.index + 1), lambda f: f.value.values * 2], FRAME),
-    "a column of text": ("oo", [lambda f: f.assign(value=f.value * 0.3), lambda f: f.assign(value=f.value * 3 / 10)], FRAME),
+    "an index": (
+        "oWo",
+        [lambda f: f.value * 2, lambda f: (f.value * 2).set_axis(f.index + 1), lambda f: f.value.values * 2],
+        FRAME,
+    ),
+    "a column of text": (
+        "oo",
+        [lambda f: f.assign(value=f.value * 0.3), lambda f: f.assign(value=f.value * 3 / 10)],
+        FRAME,
+    ),
     "a mask": ("oW", [lambda x: np.ma.masked_less(x, 0), lambda x: np.ma.masked_less(x, -1)], normal(99)),
-    "a sparse matrix": ("ooW", [lambda a: a @ a, lambda a: (a.T @ a.T).T, lambda a: a @ a.T], sparse.csr_array(np.triu(SYMMETRIC))),
-    "a dataclass": ("ooW", [lambda x: Fit(3 * x, 1.0), lambda x: Fit(x + x + x, 1.0), lambda x: Fit(3 * x, 2.0)], normal(99)),
+    "a sparse matrix": (
+        "ooW",
+        [lambda a: a @ a, lambda a: (a.T @ a.T).T, lambda a: a @ a.T],
+        sparse.csr_array(np.triu(SYMMETRIC)),
+    ),
+    "a dataclass": (
+        "ooW",
+        [lambda x: Fit(3 * x, 1.0), lambda x: Fit(x + x + x, 1.0), lambda x: Fit(3 * x, 2.0)],
+        normal(99),
+    ),
     "a generator": ("oW", [lambda x: [2 * v for v in x], lambda x: (2 * v for v in x)], list(range(99))),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", FLOATS | EFFECTS)

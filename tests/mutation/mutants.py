@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numba import njit, prange
-from numba.extending import overload
 
 import perflab
 from perflab import simd
@@ -24,10 +23,14 @@ class Trial(NamedTuple):
     kind: str
     source: str
     is_right: bool
-    is_beyond_rounding: bool
+    roundings: float  # its largest error, over that of the right versions at the same element
     status: str
     message: str
     allclose: bool
+
+    @property
+    def is_beyond_rounding(self):
+        return self.roundings > BEYOND_ROUNDING
 
 
 def parsed(text):
@@ -56,15 +59,10 @@ def faults(node):
         yield "narrower type", f"narrowed({text})"
 
 
-def narrowed(value):
-    raise NotImplementedError("only compiled code calls this")
-
-
-@overload(narrowed)
-def _(value):
-    if getattr(value, "bitwidth", 0) == 32:
-        return lambda value: simd.from_half(simd.to_half(value))
-    return lambda value: np.float64(np.float32(value))
+NARROWED = {
+    "float32": njit(lambda value: simd.from_half(simd.to_half(np.float32(value)))),
+    "float64": njit(lambda value: np.float64(np.float32(value))),
+}
 
 
 def replaced(tree, number, text):
@@ -78,14 +76,14 @@ def replaced(tree, number, text):
     return Replace().visit(tree)
 
 
-def compiled(tree, **options):
-    names = {"np": np, "prange": prange, "narrowed": narrowed}
+def compiled(tree, dtype="float64", **options):
+    names = {"np": np, "prange": prange, "narrowed": NARROWED[dtype]}
     exec(ast.unparse(tree), names)
     return njit(names[tree.body[0].name], error_model="numpy", **options)
 
 
 def versions(right, rng, mutants_each):
-    """The right versions by name, the loops first; and some mutants, as (kind, source, function)."""
+    """The right versions by name, the loops first; and some mutants, as (kind, source, tree)."""
     tree = ast.parse(textwrap.dedent(inspect.getsource(right.loops)))
     tree.body[0].decorator_list = []
     rewrites = {"loops": compiled(tree), "fastmath": compiled(tree, fastmath=True)}
@@ -105,7 +103,7 @@ def versions(right, rng, mutants_each):
             if not (kind in ("narrower type", "swapped index") and f"{ast.unparse(node)}." in ast.unparse(tree)):
                 by_kind.setdefault(kind, []).append((number, text))
     mutants = [
-        (kind, places[chosen][1], compiled(replaced(tree, *places[chosen])))
+        (kind, places[chosen][1], replaced(tree, *places[chosen]))
         for kind, places in by_kind.items()
         for chosen in rng.permutation(len(places))[:mutants_each]
     ]
@@ -141,12 +139,12 @@ def trials(right, rewrites, mutants, dtype, elements, rng):
     for kind, source, name in described:
         got = outputs(functions[name], inputs)
         is_alike = got.shape == truth.shape
-        is_beyond = not is_alike or not (np.abs(got - truth) <= BEYOND_ROUNDING * rounding).all()
+        roundings = np.nan_to_num(np.abs(got - truth) / rounding, nan=np.inf).max() if is_alike else np.inf
         where = right.loops.__name__, right.family, np.dtype(dtype).name, elements
         is_close = is_alike and np.allclose(got, expected)
         if functions[name] is not reference:
             yield Trial(
-                *where, kind, source, name in rewrites, is_beyond, rows[name].status, rows[name].message, is_close
+                *where, kind, source, name in rewrites, roundings, rows[name].status, rows[name].message, is_close
             )
 
 
@@ -155,6 +153,7 @@ def examine(right, seed, exponents=((2, 4), (5, 7)), mutants_each=2, dtypes=("fl
     rng = np.random.default_rng([seed, *right.loops.__name__.encode()])
     rewrites, mutants = versions(right, rng, mutants_each)
     for dtype in dtypes:
+        functions = [(kind, source, compiled(tree, dtype)) for kind, source, tree in mutants]
         for low, high in exponents:
             elements = 10 ** int(rng.integers(low, high + 1)) + int(rng.integers(1, 8))
-            yield from trials(right, rewrites, mutants, dtype, elements, rng)
+            yield from trials(right, rewrites, functions, dtype, elements, rng)

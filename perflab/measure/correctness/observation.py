@@ -85,7 +85,7 @@ class Arguments:
             for new, old in zip(next(unused, np.empty(0)).tolist(), self._scalars, strict=True)
         ]
         unpickler = pickle.Unpickler(io.BytesIO(self._skeleton))
-        unpickler.persistent_load = [*parts, *scalars[::-1]].__getitem__  # type: ignore[method-assign, assignment]
+        unpickler.persistent_load = [*parts, *scalars[::-1]].__getitem__  # type: ignore[method-assign]
         return unpickler.load()
 
     def observe(self, function: Function, floats: Floats | None = None, in_place: bool = False) -> Observation:

@@ -11,7 +11,7 @@ import numpy as np
 from perflab.measure.correctness.outcome import Outcome
 from perflab.measure.correctness.sensitivity import F32, F64, distance
 from perflab.measure.correctness.tolerance import DOUBTFUL, INEXACT, INEXACT_UNITS, OK, WRONG, Expectation, ulp
-from perflab.measure.correctness.values import GRADED, INTEGERS, RANDOM, SPARSE, UNIFORM
+from perflab.measure.correctness.values import GRADED, INTEGERS, RANDOM, SPARSE, SPIKES, UNIFORM
 
 STALE = "remembers an earlier result"
 MIN_LONG_TERMS = 1024  # the rounding of a longer sum in float32 may be as large as one of its terms
@@ -64,8 +64,7 @@ def _on_integers(expectation: Expectation) -> np.ndarray | None:
             return magnitude / sensitivity.terms / 4
     if distance(precise).max() >= 2**24 or not np.array_equal(precise, precise.astype(np.complex64)):
         return None
-    for _ in range(4):
-        sensitivity.refine()
+    sensitivity.refine(4)
     return INEXACT_UNITS[F32] * expectation.unit(slice(None), F32)
 
 
@@ -78,6 +77,12 @@ def _on_zeros(expectation: Expectation) -> float | None:
     return distance(values).max() * (2.0**-30 if expectation.precision == F64 else 2.0**-5)
 
 
+def _on_spikes(expectation: Expectation) -> np.ndarray:
+    """Where zeros do add something, as under `exp`, a few terms can still outweigh the rounding of the rest."""
+    expectation.sensitivity.refine(4)
+    return 16 * expectation.allowance()
+
+
 def _on_control(expectation: Expectation) -> float:
     return distance(expectation.values).max() / 8
 
@@ -85,6 +90,7 @@ def _on_control(expectation: Expectation) -> float:
 _SURE_FAULTS: dict[str, Callable[[Expectation], np.ndarray | float | None]] = {
     INTEGERS: _on_integers,
     SPARSE: _on_zeros,
+    SPIKES: _on_spikes,
     UNIFORM: _on_control,
 }
 
@@ -101,11 +107,14 @@ def settle(outcome: Outcome, examination: Examination, is_thorough: bool) -> Out
         if outcome.status == OK:
             outcome = replace(outcome, message=f"right on these inputs, but with {GRADED}, {graded.message}")
     is_cleared = False
-    for values in (INTEGERS, SPARSE) if examination.has_long_sums(outcome.status != OK) else ():
-        if second := examination.attempt(values):
-            if second.status == WRONG and _is_a_fault(examination, values):
+    if examination.has_long_sums(outcome.status != OK):
+        for values in (INTEGERS, SPARSE, SPIKES):
+            second = examination.attempt(values)
+            if second and second.status == WRONG and _is_a_fault(examination, values):
                 return _convicted(second, values)
-            is_cleared = second.status in (OK, INEXACT)  # the later tells more: a narrow type also holds integers
+            if second and values == SPARSE:  # only this can clear it: a narrow type holds integers too
+                is_cleared = second.status == OK
+                break
     if outcome.status == DOUBTFUL:
         is_rounding = is_cleared or examination.is_right_in_float64(RANDOM)
         return replace(outcome, status=INEXACT if is_rounding else WRONG)

@@ -57,19 +57,19 @@ class Sensitivity:
         self.own_error = nothing  # the reference's, between working and higher precision
         self.experiments = 0
 
-    def refine(self) -> bool:
-        """Run the next experiment, if there is one."""
-        if self.experiments >= (1 if self._magnitude else 1 + DRAWS if self.inputs else 0):
-            return False
-        self.experiments += 1
-        if self._magnitude:
-            self.movement = distance(self._magnitude().reshape(-1)) / np.sqrt(self.terms)
-        elif self.experiments == 2:
-            self.terms = self.counted_terms
-        else:
-            with np.errstate(all="ignore"):
-                self._move(np.random.default_rng(self.experiments))
-        return True
+    def refine(self, count: int = 1) -> bool:
+        """Run the next experiments, and say whether there were any."""
+        done, last = self.experiments, 1 if self._magnitude else 1 + DRAWS if self.inputs else 0
+        while self.experiments < min(done + count, last):
+            self.experiments += 1
+            if self._magnitude:
+                self.movement = distance(self._magnitude().reshape(-1)) / np.sqrt(self.terms)
+            elif self.experiments == 2:
+                self.terms = self.counted_terms
+            else:
+                with np.errstate(all="ignore"):
+                    self._move(np.random.default_rng(self.experiments))
+        return self.experiments > done
 
     def evaluate(self, inputs: Floats) -> np.ndarray | None:
         """None where the reference has no result of the same form, since it never agreed to take these inputs."""

@@ -215,8 +215,12 @@ class Expectation:
             return INEXACT_STEPS - FINAL_ULPS if self.is_quantised and (is_peer or not self.is_exact) else 0.0
         if self.is_exact:
             return 0.0
-        slack = INEXACT_UNITS[self.working] * self.unit(at, self.working) + 2 * self.sensitivity.own_error[at]
-        slack += self.sensitivity.terms[at] * float(np.finfo(self.working).tiny)
+        terms = self.sensitivity.terms[at]
+        units = INEXACT_UNITS[self.working] / np.where(
+            terms > 1, 4, 1
+        )  # in a sum, a narrower type's errors average out
+        slack = units * self.unit(at, self.working) + 2 * self.sensitivity.own_error[at]
+        slack += terms * float(np.finfo(self.working).tiny)
         if self.precision == F16:
             slack += self._likely_rounding(at, F16)
         # Cancellation near a zero of the function, where no second problem in a wider type could show it.

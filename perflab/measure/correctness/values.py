@@ -8,6 +8,7 @@ RANDOM = "random values"
 GRADED = "values that differ along each axis"
 INTEGERS = "small integers"
 SPARSE = "zeros but for a few values"
+SPIKES = "a few large values"
 UNIFORM = "values from -2 to 2"
 LARGE, TINY = "large values", "tiny values"
 SPECIAL = "NaN and infinity"
@@ -29,10 +30,11 @@ def fill(arrays: list[np.ndarray], values: str, variant: int = 0, seed: int = 0)
         elif values == INTEGERS:  # floats add these exactly, in any order; none is 0, so that every term counts
             choices = np.array([1, 1, 1, 2] if array.dtype.kind == "u" else [-2, -1, 1, 2], array.dtype)
             array[...] = choices[rng.integers(4, size=array.shape, dtype=np.uint8)]
-        elif values == SPARSE:
-            array[...] = 0
-            kept = np.ix_(*map(_ends_and_a_few, array.shape))
-            array[kept] = rng.uniform(1, 2, np.shape(array[kept]))
+        elif values in (SPARSE, SPIKES):
+            if values == SPARSE:
+                array[...] = 0
+            chosen = np.ix_(*map(_ends_and_a_few, array.shape))
+            array[chosen] = rng.random(np.shape(array[chosen])) + (1 if values == SPARSE else 10)
         elif values == UNIFORM:
             array[...] = rng.random(array.shape, np.float32) * 4 - 2
         elif values in SCALES:
