@@ -177,9 +177,9 @@ def survey(options):
         means = ", ".join(f"{gmean(draw):.2f}x" for _, draw in speedups.groupby(groups[label].seed))
         line(label, len(speedups), means, (speedups < 1).sum(), (speedups < LOSS).sum(), f"{speedups.min():.2f}x")
     print(f"\n{(claimed.speedup < LOSS).mean():.1%} are under {LOSS}x. The worst:")
-    header("Case", "Misaligned by", "Fastest peer", "Ratio")
+    header("Case", "Fastest peer", "Ratio")
     for row in claimed.nsmallest(30, "speedup").itertuples():
-        line(row.case, row.misalign, PEERS[row.baseline], ratio(row))
+        line(row.case, PEERS[row.baseline], ratio(row))
     for label in ("Pooling", "f32 `gemm`", "ReLU"):
         headlines[f"{label}, on random shapes (geometric mean)"] = f"{gmean(groups[label].speedup):.2f}x"
     headlines[f"Random shapes under {LOSS}x"] = f"{(claimed.speedup < LOSS).mean():.1%}"
@@ -199,9 +199,9 @@ def losses(options):
         *perflab.sweep("global_average_pool", "f32", "nhwc", (3, 1024, 1024, 1)),
     ]
     cases = [*aligned, *(replace(case, misalign=4) for case in misaligned)]
-    header("Example", "Misaligned by", "Fastest peer", "Ratio")
+    header("Example", "Fastest peer", "Ratio")
     for row in run(cases, ["tuned", *PEERS], 0.3).ratios().query("kernel == 'tuned'").itertuples():
-        line(row.case, row.misalign, PEERS[row.baseline], ratio(row))
+        line(row.case, PEERS[row.baseline], ratio(row))
 
 
 def calls(options):
