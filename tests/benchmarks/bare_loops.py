@@ -60,6 +60,9 @@ def bare_peak(threads):
     def prepare(case, inputs, out):
         lanes = probes.DOT_LANES if case.cost.arithmetic == "int8" else probes.LANES
         steps = case.cost.ops // (2 * lanes * probes.CHAINS * threads)
-        return specialise(probes._multiply, simd.team(threads), lanes > probes.LANES, steps, np.zeros(1024, np.int32))
+        data = np.zeros(1024, np.int32)
+        if case.cost.arithmetic == "int8":
+            return specialise(probes._dot, simd.team(threads), steps, data)
+        return specialise(probes._fma, simd.team(threads), steps, data, data.view(np.float32))
 
     return perflab.Kernel("", prepare)
