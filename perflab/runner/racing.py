@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 Count = Function | float | tuple[float, float] | None
 MIN_GUARDED_BYTES = 64 << 20
-COPIES = 10  # of the arguments, that checking and timing hold at once
+MIN_COPIES = 6  # of the arguments, that checking and timing hold at once
 
 
 def race(
@@ -128,9 +128,9 @@ def arguments(setup: Function, case: Case, _: np.random.Generator) -> Arrays:
     made = setup(size_of(case))
     made = made if isinstance(made, tuple) else (made,)
     # Only now is the size known, so the guard of `run` could not see it.
-    if (needed := COPIES * traffic(made).read) > MIN_GUARDED_BYTES and needed > (free := memory.free_bytes()):
+    if (needed := MIN_COPIES * traffic(made).read) > MIN_GUARDED_BYTES and needed > (free := memory.free_bytes()):
         sizes = memory.gigabytes(needed), memory.gigabytes(free)
-        raise Skip("it needs about {} of memory, with copies for checking, and {} is free".format(*sizes))
+        raise Skip("it needs at least {} of memory, with copies for checking, and {} is free".format(*sizes))
     return made
 
 

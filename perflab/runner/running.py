@@ -24,7 +24,7 @@ from perflab.measure.timing import foresight
 from perflab.model import Cost, Kernel, Skip, whole_number
 from perflab.runner.planning import Group, on_all_threads, plan
 from perflab.runner.progress import Progress, Reporter
-from perflab.runner.provenance import git_state
+from perflab.runner.provenance import ask_git
 
 if TYPE_CHECKING:
     from perflab.results import Results
@@ -77,6 +77,9 @@ def run(
     settings = contest.Settings(int(seed), budget, (timeout or inf) / 10, tolerance=Tolerance.of(rtol, atol))
     if isolate:
         worker.start_if_idle()
+    git = ask_git()
+    if not isolate:
+        git.result()  # or its thread would pass for a kernel's
     source = workload(cases, seed=seed)
     groups = plan(source, kernels, {"threads": threads, "cache": cache, "misalign": misalign}, filter)
     if isolate:
@@ -89,7 +92,6 @@ def run(
     context = {
         "workload": source.name,
         "description": source.description,
-        **git_state(),
         "seed": int(seed),
         **{name: float(value) for name, value in {"rtol": rtol, "atol": atol}.items() if value is not None},
         "left_out": list(source.left_out),
@@ -104,7 +106,7 @@ def run(
                 worker.shut_down()
             state = _Run(settings, reporter, isolate, timeout, stop)
             facts = state.complete(groups, also_on_all_threads=is_race and threads is None)
-            runs.append(Results(state.rows, {**context, **facts, "seconds": monotonic() - started}))
+            runs.append(Results(state.rows, {**context, **git.result(), **facts, "seconds": monotonic() - started}))
             started = monotonic()
     finally:
         reporter.close()
@@ -186,7 +188,8 @@ class _Run:
         is_beaten = any(row.limit_seconds > MAX_LIMIT_FRACTION * row.seconds for row in self.rows)
         is_wanting = not self.busy and any(row.bound == limits.NO_LIMIT for row in self.rows)
         is_outdated = any(row.slowdown < OUTDATED for row in self.rows)
-        if is_outdated or ((is_beaten or is_wanting) and not limits.is_recent(self.machine)):
+        may_improve = (self.machine.busy or not self.busy) and not limits.is_recent(self.machine)
+        if is_outdated or ((is_beaten or is_wanting) and may_improve):
             self.measure_machine()
 
     def measure_machine(self) -> None:

@@ -330,8 +330,8 @@ def test_a_core_that_is_slower_than_its_best_makes_a_point_noisy(monkeypatch):
 
 
 def test_a_limit_that_a_kernel_is_far_beyond_is_measured_again(monkeypatch):
-    real = replace(perflab.machine(), busy=False)
-    stale = replace(real, ceilings=[{**real.ceilings[0], "f32": 1.0}])
+    real = perflab.machine()
+    stale = replace(real, busy=True, ceilings=[{**real.ceilings[0], "f32": 1.0}])
     monkeypatch.setattr(limits, "remembered", lambda: stale)
     monkeypatch.setattr(limits, "improved", lambda *_: real)
     assert run(right).table.limit_fraction.item() < 1

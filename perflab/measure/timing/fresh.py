@@ -15,6 +15,7 @@ MAX_LEARNT_BYTES = 4 << 20  # predictors hold some tens of thousands of outcomes
 MAX_LEARNT_SECONDS = 2e-3  # and a call that takes longer has more branches than that
 MAX_DRAW_SECONDS = 0.02
 MIN_GAIN = 1.25
+LEVEL = 0.1
 CLOCK_SECONDS = 40e-9  # single calls differ by this much for no reason
 TRAINING_SECONDS = 1e-3
 MIN_TRAINING_CALLS, MAX_TRAINING_CALLS = 6, 50
@@ -51,9 +52,10 @@ def trial(seconds: float, original: Watch, seen: Watch, unseen: Watch) -> Trial:
 
 
 def is_ruled_out(trials: Sequence[Trial]) -> bool:
-    """Noise only adds time, so one quick call on unseen values settles it."""
-    quick = (each.unseen < MIN_GAIN * (min(each.seen, each.relearnt) + CLOCK_SECONDS) for each in trials)
-    return any(quick) or sum(each.gain < MIN_GAIN for each in trials) > MAX_MISSES
+    """Noise only adds time, and seldom just enough to make two calls equal, so one quick or level call settles it."""
+    quick = any(each.unseen < MIN_GAIN * (min(each.seen, each.relearnt) + CLOCK_SECONDS) for each in trials)
+    level = any(abs(each.unseen / each.seen - 1) < LEVEL for each in trials)
+    return quick or level or sum(each.gain < MIN_GAIN for each in trials) > MAX_MISSES
 
 
 def is_learnt(trials: Sequence[Trial]) -> bool:

@@ -6,6 +6,7 @@ import altair as alt
 import pandas as pd
 
 from perflab.results import Results
+from perflab.results.plausibility import WORK_MISSING
 from perflab.views.charts import style
 from perflab.views.charts.metrics import TOOLTIP, Metric, axis_title, caveats, measure, tips
 from perflab.views.charts.panels import short_names
@@ -34,7 +35,8 @@ def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int) -> alt
     bars["heading"] = bars.group.where(~bars.group.duplicated(), None)
     slots = float(bars.slot.max()) + 0.7
     if metric.power > 0:  # one very slow kernel would squash the others, so its bar is cut short
-        longest = LONGEST * bars.value.groupby(group).min().max()
+        is_real = ~bars.text.str.contains(WORK_MISSING, regex=False)
+        longest = LONGEST * bars.value.where(is_real).groupby(group).min().max()
         cut = bars.value > longest
         bars.loc[cut, ["value", "end", "low", "high"]] = longest, longest, nan, nan
         bars.loc[cut, "text"] = "\u00bb " + bars.text[cut]
