@@ -136,7 +136,7 @@ def networks(options):
     at_peak = layers.ops / perflab.machine().peak("f32")
     peak_share = at_peak.sum() / layers.seconds.sum()
     gaps = layers.seconds - at_peak
-    vectors = gaps[layers["shape"].str.contains(r"\b1\b")]
+    vectors = gaps[["1" in shape.split("x")[:2] for shape in layers["shape"]]]
     print(f"\nThe f32 pass runs at {peak_share:.0%} of the peak.", end=" ")
     print(f"The {len(vectors)} matrix-vector products make {vectors.sum() / gaps.sum():.0%} of the gap.")
     headlines["GoogLeNet's matrix products in f32"] = f"{ratio(f32)}, at {peak_share:.0%} of the core's peak"
