@@ -50,6 +50,19 @@ class Benchmark:
     status: str = ""  # why it has no time or a wrong one: wrong, error, crashed, timeout, skipped or no baseline
     message: str = ""
     unchecked: str = ""  # why its results could not be compared
+    on_one_thread: bool = False
+
+    def restart_on_one_thread(self) -> None:
+        self.on_one_thread = True
+        self.before, self.after = [], []
+
+    @property
+    def note(self) -> str:
+        """What a reader should know that is no reason to fail."""
+        if self.status:
+            return self.reason if self.status == "skipped" else ""
+        held = "timed with BLAS, OpenMP and prange held to one thread, since the machine was too unsteady for more"
+        return f"{self.name}: {held}" if self.on_one_thread else ""
 
     @property
     def ratio(self) -> Interval:
@@ -115,6 +128,10 @@ class PairedGate(Gate):
     def table(self) -> pd.DataFrame:
         """One row for each benchmark, with its `ratio` (time after over time before) and that ratio's interval."""
         return pd.DataFrame(each.record() for each in self.benchmarks)
+
+    @property
+    def notes(self) -> list[str]:
+        return [each.note for each in self.benchmarks if each.note]
 
     @property
     def markdown(self) -> str:

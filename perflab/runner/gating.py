@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import chain, count
 from math import ceil, inf
 from numbers import Real
 from os import PathLike
@@ -23,6 +23,8 @@ from perflab.results.decision import fraction
 from perflab.results.paired import MIN_PAIRS, UNDECIDED, Benchmark, PairedGate
 
 MAX_PAIRS = 40
+MAX_PARALLEL_PAIRS = 8
+MAX_ESTIMATED_SHARE = 0.25  # of the bursts of a parallel benchmark, which lost an unknown time to other programs
 BURST_SECONDS = 4e-3  # long beside the switch from one process to the other, short beside a neighbour's moods
 ROUNDS_IN_BLOCK = 4  # on the same arrays
 # Of timing, for each side of a pair. The first pair shows how much the rounds vary, and so how many the others need.
@@ -183,7 +185,7 @@ class _Trial:
         """One pair's times: short bursts on each side in turn, so that whatever else goes on slows both alike."""
         name, pairs = benchmark.name, len(benchmark.before)
         ask_all(sides, Session.set_up, name)
-        ask_all(sides, Session.prepare, self.habits[name])
+        ask_all(sides, Session.prepare, self.habits[name], benchmark.on_one_thread)
         if name not in self.call_seconds:
             self.call_seconds[name] = [side.ask(Session.calibrate) for side in sides]
         slowest = max(self.call_seconds[name])
@@ -201,6 +203,14 @@ class _Trial:
                 ask_all(sides, Session.reallocate)
             for index in order(len(sides), number + 2 * pairs):
                 readings[index].append(sides[index].ask(Session.sample, calls[index]))
+        is_disturbed = fmean(reading.estimated for reading in chain(*readings)) > MAX_ESTIMATED_SHARE
+        is_hopeless = not benchmark.on_one_thread and (is_disturbed or pairs == MAX_PARALLEL_PAIRS)
+        if is_hopeless and all(ask_all(sides, Session.is_parallel)):
+            # Threads that spin for each other on busy cores measure the scheduler. Their work can still be compared.
+            benchmark.restart_on_one_thread()
+            del self.call_seconds[name], self.variances[name]
+            self.alternate(benchmark, *sides)
+            return
         before, after = _usable(*readings)
         # Means, unlike medians, show a change that slows only some calls.
         benchmark.before.append(float(before.mean()))

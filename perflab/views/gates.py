@@ -2,7 +2,7 @@
 
 import re
 
-from perflab.results.paired import FAILING, PASSING, TAIL, Benchmark, PairedGate
+from perflab.results.paired import FAILING, PASSING, TAIL, PairedGate
 from perflab.views.comparisons import change_lines, gate_text
 from perflab.views.terminal import columns, listing, paragraphs, printable
 
@@ -10,15 +10,11 @@ HEADINGS = {"case": "Benchmark", "before": "Before", "after": "After", "ratio": 
 HEADINGS |= {"interval": f"{1 - 2 * TAIL:.0%} interval", "verdict": "Verdict"}
 
 
-def skipped(gate: PairedGate) -> list[Benchmark]:
-    return [each for each in gate.benchmarks if each.verdict == "skipped"]
-
-
 def paired_gate_text(gate: PairedGate) -> str:
     return paragraphs(
         f"The working tree against {gate.against}:",
         columns(change_lines(gate.table)),
-        listing("Skipped:", [each.reason for each in skipped(gate)]),
+        listing("Notes:", gate.notes),
         gate_text(gate),
     )
 
@@ -45,7 +41,7 @@ def summary(gate: PairedGate) -> str:
         cells = line | {"case": code(line["case"]), "verdict": verdict}
         table.append(table_row([cells[name] for name in HEADINGS]))
     notes = [f"- {code(reason)}" for reason in gate.reasons]
-    notes += [f"- Skipped: {code(each.reason)}" for each in skipped(gate)]
+    notes += [f"- Note: {code(note)}" for note in gate.notes]
     method = (
         f"A ratio is the time after over the time before, at {code(gate.against)}. "
         "perflab timed both revisions in alternation, in fresh processes."

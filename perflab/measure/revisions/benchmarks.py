@@ -5,11 +5,11 @@ import pickle
 import random
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Client
 from pathlib import Path
-from time import thread_time
+from time import process_time, thread_time
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -31,6 +31,7 @@ CALIBRATION_SECONDS = 1e-3
 # glibc maps large blocks afresh until it has freed one this large. Some processes would, and others not.
 LARGE_BLOCK_BYTES = 31 << 20
 MAX_PADDING_BYTES = 8192
+MIN_SHARE_OF_THREADS = 0.05  # of the CPU time, for a call to count as parallel
 
 
 class BadBenchmark(ValueError):
@@ -113,6 +114,7 @@ class Session:
     def load(self, tree: importing.Tree, is_watched: bool) -> list[str]:
         """Import the file and name its benchmarks. Watching which files are used slows everything down."""
         np.empty(LARGE_BLOCK_BYTES, np.uint8)
+        self.limits = ExitStack()
         self.files = importing.CodeFiles() if is_watched else None
         importing.redirect(tree)
         with seeded():
@@ -125,6 +127,7 @@ class Session:
         return self.files.users(), self.files.modules()
 
     def set_up(self, name: str) -> None:
+        self.limits.close()
         self._pad()
         with seeded():
             made = self.names[name]()
@@ -171,13 +174,22 @@ class Session:
         outcome = self.agreement.judge(actual)
         return outcome.message if outcome.status == WRONG else ""
 
-    def prepare(self, habits: Habits) -> None:
+    def prepare(self, habits: Habits, on_one_thread: bool) -> None:
         """Get ready to time. Garbage collection stays on, as a cost of the code, but not for what is here already."""
         self.habits = habits
         self.monitor = Monitor()
         self.reallocate()
         self.watch(1)
+        if on_one_thread:  # only now, since the first call may load a library
+            self.limits.enter_context(libraries.thread_count(1))
         gc.freeze()
+        self.cpu_seconds = process_time(), thread_time()
+
+    def is_parallel(self) -> bool:
+        """Whether other threads have shared the work since `prepare`."""
+        everyone = process_time() - self.cpu_seconds[0]
+        own = thread_time() - self.cpu_seconds[1]
+        return everyone - own > MIN_SHARE_OF_THREADS * everyone
 
     def reallocate(self) -> None:
         self._pad()
