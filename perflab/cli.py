@@ -207,6 +207,7 @@ def compare(before: Path, after: Path, fail_slower: str | None) -> None:
 @click.option("--out", type=FILE, help="Write a summary for a pull request, as Markdown (.md).")
 @click.option("--filter", metavar="REGEX", help="Only the benchmarks whose name matches.")
 @click.option("--build", metavar="COMMAND", help="Run in the revision's copy, to compile its extensions in place.")
+@click.option("--check/--no-check", default=True, help="Whether to compare the results too.  [default: check]")
 @click.option("--rtol", type=float, help="How far the results may differ, relatively.")
 @click.option("--atol", type=float, help="How far the results may differ, absolutely.")
 @click.option("--timeout", type=float, default=60, show_default=True, help="Seconds for one call, set-up or import.")

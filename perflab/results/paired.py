@@ -47,7 +47,7 @@ class Benchmark:
     limit: float  # the ratio that must not be exceeded
     before: list[float] = field(default_factory=list)
     after: list[float] = field(default_factory=list)
-    status: str = ""  # why it has no time or a wrong one: wrong, error, crashed, timeout, skipped or no baseline
+    status: str = ""  # why it has no time or a wrong one: wrong, error, crashed, timeout, skipped or one side only
     message: str = ""
     unchecked: str = ""  # why its results could not be compared
     on_one_thread: bool = False
@@ -115,14 +115,15 @@ class PairedGate(Gate):
 
     benchmarks: list[Benchmark]
     against: str  # the revision, with its commit
+    checked: bool  # whether the results were compared
 
     @classmethod
-    def of(cls, benchmarks: list[Benchmark], threshold: float, against: str) -> "PairedGate":
+    def of(cls, benchmarks: list[Benchmark], threshold: float, against: str, checked: bool = True) -> "PairedGate":
         failures = [each.reason for each in benchmarks if each.verdict in FAILING]
         doubts = [each.reason for each in benchmarks if each.verdict not in (*FAILING, *PASSING)]
         if all(each.verdict == "skipped" for each in benchmarks):
             doubts.append("every benchmark was skipped")
-        return cls(threshold, failures, doubts, benchmarks, against)
+        return cls(threshold, failures, doubts, benchmarks, against, checked)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -140,7 +141,8 @@ class PairedGate(Gate):
 
     def _assurance(self) -> str:
         judged = counted(sum(each.verdict != "skipped" for each in self.benchmarks), "benchmark")
-        return f"in {judged}, the results agree and nothing is more than {self.percentage} slower"
+        results = "the results agree" if self.checked else "no result was checked"
+        return f"in {judged}, nothing is more than {self.percentage} slower, and {results}"
 
     def _repr_markdown_(self) -> str:
         return self.markdown

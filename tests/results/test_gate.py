@@ -13,7 +13,7 @@ import perflab
 from perflab.cli import main
 from perflab.measure.revisions import checkout
 from perflab.measure.revisions.benchmarks import _repeatable
-from perflab.runner import gating
+from perflab.runner.gating.alternation import Alternation
 
 BENCH = "import mylib\n\ndef bench_f():\n    return mylib.f, (3,)\n"
 
@@ -53,11 +53,11 @@ def repository(tmp_path, monkeypatch):
 def untimed(monkeypatch):
     """For tests of everything but the timing, which takes three more pairs of processes."""
 
-    def invent(trial, budget):
-        for benchmark in trial.benchmarks:
+    def invent(self, benchmarks, budget):
+        for benchmark in benchmarks:
             benchmark.before, benchmark.after = [1.0] * 3, [1.0] * 3
 
-    monkeypatch.setattr(gating._Trial, "time", invent)
+    monkeypatch.setattr(Alternation, "run", invent)
 
 
 def verdicts(gate):
@@ -146,7 +146,7 @@ def test_a_benchmark_that_cannot_run_does_not_stop_the_others(repository, untime
     bench = "import mylib\n" + "".join(f"def bench_{name}(): return mylib.{name}, (3,)\n" for name in names)
     repository.write({"mylib.py": library, "bench.py": bench})
     gate = perflab.gate("bench.py", timeout=2)
-    assert list(verdicts(gate).values()) == ["crashed", "timeout", "error", "no baseline", "ok"]
+    assert list(verdicts(gate).values()) == ["crashed", "timeout", "error", "one side only", "ok"]
     assert [reason.partition(":")[0] for reason in gate.failures] == ["bench_dies", "bench_hangs", "bench_gone"]
     (doubt,) = gate.doubts
     assert "has no attribute 'added'" in doubt and "\n" not in doubt
@@ -175,6 +175,20 @@ def test_an_editable_install_leads_to_each_sides_own_code(repository, untimed, t
         )
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     assert "expected 1, got 2" in perflab.gate("bench.py").reasons[0]
+
+
+def test_results_may_be_allowed_to_differ_and_a_new_benchmark_to_skip(repository, untimed):
+    bench = f"""{BENCH}
+def bench_new():
+    if not hasattr(mylib, "new"):
+        raise __import__("perflab").Skip("not there yet")
+    return mylib.new, (3,)
+"""
+    repository.commit({"mylib.py": "def f(n): return 1.0", "bench.py": bench})
+    repository.write({"mylib.py": "def f(n): return 1.01\nnew = f"})
+    gate = perflab.gate("bench.py", rtol=0.02)
+    assert gate.ok and gate.notes == ["bench_new: skipped in main: not there yet"]
+    assert perflab.gate("bench.py", filter="_f$", check=False).verdict.endswith("no result was checked.")
 
 
 def test_an_installed_copy_of_the_package_is_refused(repository, tmp_path, monkeypatch):

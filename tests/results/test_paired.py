@@ -5,7 +5,7 @@ from pytest import approx
 from scipy.stats import mstats
 
 from perflab.results.paired import UNDECIDED, Benchmark, PairedGate, trimmed_mean
-from perflab.runner.gating import MAX_PAIRS
+from perflab.runner.gating.alternation import MAX_PAIRS
 
 
 def decided(ratio, deviation, random):

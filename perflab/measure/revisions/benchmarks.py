@@ -1,36 +1,40 @@
-"""The worker's side of the gate: set a benchmark up, observe it, and time it."""
+"""The worker's side of the gate: set a benchmark up and time it."""
 
 import gc
 import pickle
 import random
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from multiprocessing.connection import Client
 from pathlib import Path
 from time import process_time, thread_time
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import numpy as np
+from numba.core import caching
 
 from perflab.measure import libraries
 from perflab.measure.buffers import place
-from perflab.measure.correctness.agreement import Agreement
-from perflab.measure.correctness.observation import Arguments, Function, Observation
-from perflab.measure.correctness.tolerance import WRONG, Tolerance
 from perflab.measure.errors import explain
 from perflab.measure.revisions import importing
 from perflab.measure.timing.preemption import Monitor, Reading
 from perflab.measure.timing.stopwatch import Stopwatch
 from perflab.model import Call, Skip
 
+if TYPE_CHECKING:
+    from perflab.measure.correctness.agreement import Agreement
+
+Function = Callable[..., Any]
 PREFIX = "bench_"
 CALIBRATION_SECONDS = 1e-3
 # glibc maps large blocks afresh until it has freed one this large. Some processes would, and others not.
 LARGE_BLOCK_BYTES = 31 << 20
 MAX_PADDING_BYTES = 8192
+MAX_PLACED_BYTES = 32 << 20  # a larger array has pages of its own, and so the same alignment on both sides
 MIN_SHARE_OF_THREADS = 0.05  # of the CPU time, for a call to count as parallel
 
 
@@ -49,12 +53,6 @@ class Habits:
         return Habits(self.written | other.written, self.is_lazy or other.is_lazy)
 
 
-class Observed(NamedTuple):
-    habits: Habits
-    pickled: bytes  # the observation, which only a process that has the user's classes can read
-    obstacle: str = ""  # why there is none
-
-
 @contextmanager
 def seeded() -> Iterator[None]:
     """Give both revisions the same random numbers, even from a `default_rng()` without a seed."""
@@ -71,51 +69,19 @@ def seeded() -> Iterator[None]:
         module["randbits"] = entropy
 
 
-class _Observable:
-    """A function that can be observed: seeded, with an iterator read out, and holding what cannot be copied."""
-
-    def __init__(self, function: Function, arguments: Sequence[Any]) -> None:
-        self.function = function
-        self.is_lazy = False
-        self.error: Exception | None = None  # its own, as against the observer's
-        self.held: dict[int, Any] = {}
-        try:
-            self.arguments = Arguments(arguments)
-        except TypeError:  # a lock, an open file or a library's session
-            self.held = {number: each for number, each in enumerate(arguments) if not _can_be_copied(each)}
-            self.arguments = Arguments([None if number in self.held else each for number, each in enumerate(arguments)])
-
-    def __call__(self, *arguments: Any) -> Any:
-        try:
-            with seeded():
-                result = self.function(*(self.held.get(number, each) for number, each in enumerate(arguments)))
-                self.is_lazy = isinstance(result, Iterator)
-                return list(result) if self.is_lazy else result
-        except Exception as error:
-            self.error = error
-            raise
-
-
-def _can_be_copied(value: Any) -> bool:
-    try:
-        Arguments([value])
-    except TypeError:
-        return False
-    return True
-
-
-def _has_effect(observation: Observation) -> bool:
-    return observation.returned is not None or bool(observation.written)
-
-
 class Session:
     """One revision's benchmarks in this process. The methods act on the benchmark that was set up last."""
 
-    def load(self, tree: importing.Tree, is_watched: bool) -> list[str]:
+    agreement: "Agreement"  # what `observing` found
+
+    def load(self, tree: importing.Tree, search_path: list[str], is_watched: bool) -> list[str]:
         """Import the file and name its benchmarks. Watching which files are used slows everything down."""
         np.empty(LARGE_BLOCK_BYTES, np.uint8)
+        # A worker distrusts Numba's cache, but the gate's own is new and cannot be stale.
+        caching.Cache.enable = lambda cache: setattr(cache, "_enabled", True)
         self.limits = ExitStack()
         self.files = importing.CodeFiles() if is_watched else None
+        sys.path[:] = search_path
         importing.redirect(tree)
         with seeded():
             self.names = vars(importing.import_file(tree))
@@ -145,34 +111,6 @@ class Session:
         """Move later allocations, so that their alignment is luck which averages out, and no bias of one side."""
         sizes = random.SystemRandom()
         self.padding = [np.empty(sizes.randrange(1024, MAX_PADDING_BYTES), np.uint8) for _ in range(8)]
-
-    def observe(self, tolerance: Tolerance) -> Observed:
-        """Call the function on copies of its arguments. What it does is the reference for `difference`."""
-        observable = _Observable(self.function, self.arguments)
-        habits = Habits()
-        try:
-            self.agreement = Agreement(observable, observable.arguments, tolerance)
-            observation = self.agreement.expected
-            habits = Habits(frozenset(observation.written), observable.is_lazy)
-            return Observed(habits, cloudpickle.dumps(observation))
-        except Exception as error:
-            if observable.error:
-                raise observable.error from None
-            return Observed(habits, b"", explain(error))
-
-    def export_arguments(self) -> bytes:
-        return cloudpickle.dumps(self.arguments)
-
-    def import_arguments(self, pickled: bytes) -> None:
-        self.arguments = pickle.loads(pickled)
-
-    def difference(self, pickled: bytes) -> str:
-        """How another process's observation differs from this one's last, if at all."""
-        actual = pickle.loads(pickled)
-        if not _has_effect(self.agreement.expected):
-            return "it returns or writes something, and did neither before" if _has_effect(actual) else ""
-        outcome = self.agreement.judge(actual)
-        return outcome.message if outcome.status == WRONG else ""
 
     def prepare(self, habits: Habits, on_one_thread: bool) -> None:
         """Get ready to time. Garbage collection stays on, as a cost of the code, but not for what is here already."""
@@ -220,12 +158,18 @@ class Session:
 
 def _repeatable(function: Function, originals: Sequence[Any], written: frozenset[int]) -> Call:
     """A call on aligned copies of the arrays, with whatever it changes restored after each call."""
-    copies = {id(each): place(each) for each in originals}
-    arguments = [copies[id(each)] for each in originals]
+    copies = {
+        id(each): place(each)
+        for number, each in enumerate(originals)
+        if number in written or (isinstance(each, np.ndarray) and each.nbytes <= MAX_PLACED_BYTES)
+    }
+    arguments = [copies.get(id(each), each) for each in originals]
     if not written:
         return Call(function, tuple(arguments))
     arrays = [number for number in written if arguments[number] is not originals[number]]
     others = sorted(written - set(arrays))
+    if others:
+        import_module("perflab.measure.correctness.observation")  # it lets Numba's containers be pickled
     pickled = cloudpickle.dumps([originals[number] for number in others])
 
     def reset() -> None:

@@ -28,7 +28,7 @@ class Failure(Exception):
 
 
 class Side:
-    """One revision in a process of its own, which runs the methods of a `Session`."""
+    """One revision in a process of its own, which runs functions on its `Session`."""
 
     def __init__(self, tree: Tree, worker: Worker, timeout: float | None) -> None:
         self.tree = tree
@@ -89,16 +89,17 @@ class Revisions:
             "PYTHONHASHSEED": str(hash_seed),  # so that sets have the same order on both sides
         }
         with ExitStack() as stack:
+            boot_path = list(map(os.path.abspath, sys.path))
             workers = []
             for tree in trees:
                 folder = tree.own(Path.cwd())
                 folder.mkdir(parents=True, exist_ok=True)
-                workers.append(stack.enter_context(Worker(tree.search_path(sys.path), folder, environment)))
+                workers.append(stack.enter_context(Worker(boot_path, folder, environment)))
             sides = []
             for tree, worker in zip(trees, workers, strict=True):
                 side = stack.enter_context(closing(Side(tree, worker, self.timeout)))
                 stack.callback(worker.kill)  # first, since there is nothing to wait for
-                side.request(Session.load, tree, is_watched)
+                side.request(Session.load, tree, tree.search_path(sys.path), is_watched)
                 sides.append(side)
             for side in reversed(sides):  # the working tree's trouble comes first
                 try:
