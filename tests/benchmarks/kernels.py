@@ -161,7 +161,7 @@ def threads(options):
 
 def kind(row):
     if row.operator in ("gemm", "bnnm"):
-        return "f32 `gemm`" if row.dtype == "f32" else "Other products"
+        return "f32 `gemm`" if row["dtype"] == "f32" else "Other products"
     return "ReLU" if row.operator == "relu" else "Pooling"
 
 
