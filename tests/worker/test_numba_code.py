@@ -80,6 +80,13 @@ def test_a_setting_of_the_compiler(cell, there, monkeypatch):
         there(cell(HEAD + "g = numba.njit(lambda x: x[3])")["g"], X)
 
 
+def test_an_array_changed_in_place_is_compiled_in_afresh(cell, there):
+    names = cell(HEAD + "TABLE = np.ones((2, 2), order='F')\ng = numba.njit(lambda: TABLE[0, 1])")
+    for value in (2, 3):
+        names["TABLE"][0, 1] = value
+        assert there(names["g"]) == value
+
+
 def test_options(cell, there):
     names = cell("""
         import numba

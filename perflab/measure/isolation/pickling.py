@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from importlib import import_module
+from pickle import PickleBuffer
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -57,7 +58,8 @@ class Pickler(cloudpickle.Pickler):
 
     def __init__(self, reach: Reach, shipment: Shipment, is_sent: bool) -> None:
         self.file = io.BytesIO()
-        super().__init__(self.file, protocol=5)
+        self.buffers: list[PickleBuffer] = []  # the memory of arrays, which is not copied into the file
+        super().__init__(self.file, protocol=5, buffer_callback=self.buffers.append)
         self.reach, self.shipment, self.is_sent = reach, shipment, is_sent
         self.visited: list[Any] = []
         self._keeps_views = False
@@ -206,7 +208,10 @@ class Pickler(cloudpickle.Pickler):
         numba_objects.warn_of_stale_cache(
             value, {file_of(each.owner) for each in reach.scopes.values() if each.is_users}
         )
-        return numba_objects.kept, (hashlib.sha256(fingerprint.file.getbuffer()).hexdigest(), *recipe)
+        key = hashlib.sha256(fingerprint.file.getbuffer())
+        for buffer in fingerprint.buffers:
+            key.update(buffer.raw())
+        return numba_objects.kept, (key.hexdigest(), *recipe)
 
 
 def _same(value: Any) -> Any:

@@ -116,7 +116,7 @@ class Worker:
         self._children: list[psutil.Process] = []
         assert self.process.stdout and self.process.stderr
         self._output = Output(self.process.stdout, self.process.stderr)
-        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[travel.Request | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
         for carry, descriptor in ((self._carry_requests, requests), (self._carry_replies, replies)):
             threading.Thread(target=carry, args=(descriptor,), daemon=True, name="perflab worker").start()
@@ -130,8 +130,9 @@ class Worker:
     def _carry_requests(self, descriptor: int) -> None:
         with suppress(OSError), open(descriptor, "wb") as pipe:
             for request in iter(self._requests.get, None):
-                pickle.dump(request, pipe)
+                pickle.dump(request, pipe, protocol=5)
                 pipe.flush()
+                del request  # it holds the caller's arrays
 
     def _carry_replies(self, descriptor: int) -> None:
         with suppress(EOFError, pickle.UnpicklingError), open(descriptor, "rb") as pipe:
@@ -161,7 +162,9 @@ class Worker:
         request = travel.dumps((function, arguments), place=self._place)
         return self.perform(request, timeout, (stop or threading.Event()).is_set)
 
-    def perform(self, request: bytes, timeout: float | None, stopped: Callable[[], bool]) -> Generator[Any, None, None]:
+    def perform(
+        self, request: travel.Request, timeout: float | None, stopped: Callable[[], bool]
+    ) -> Generator[Any, None, None]:
         if self.busy or self._board_file.closed:
             raise RuntimeError("this worker is " + ("still running a task" if self.busy else "dead"))
         self._board.write("", patient=True)

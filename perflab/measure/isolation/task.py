@@ -137,7 +137,7 @@ def serve(inherited: list[str]) -> None:
     reply("started", os.getpid())
     _report_children(partial(reply, "child"))
 
-    def perform(request: bytes, cleanup: ExitStack) -> None:
+    def perform(request: travel.Request, cleanup: ExitStack) -> None:
         function, arguments = cleanup.enter_context(travel.unpacked(request))
         doing("")
         for event in function(*arguments):

@@ -21,7 +21,7 @@ from perflab.measure.isolation.reach import Binding, Reach, compiled, nested
 from perflab.measure.isolation.refusals import CannotTravel, Diverged, Stale
 from perflab.measure.isolation.user_code import file_of, is_user_module, user_modules
 
-__all__ = ["CannotTravel", "Place", "Stale", "dumps", "prepare_worker", "unpacked"]
+__all__ = ["CannotTravel", "Place", "Request", "Stale", "dumps", "prepare_worker", "unpacked"]
 
 
 class Place(NamedTuple):
@@ -29,7 +29,7 @@ class Place(NamedTuple):
     path: list[str]
 
 
-class _Request(NamedTuple):
+class Request(NamedTuple):
     place: Place
     sources: dict[str, list[str]]
     originals: list[tuple[str, str]]
@@ -37,9 +37,10 @@ class _Request(NamedTuple):
     replaced_libraries: list[str]
     imports_lazily: bool
     payload: bytes
+    buffers: list[pickle.PickleBuffer]
 
 
-def dumps(value: Any, what: str = "a kernel or an operator", place: Place | None = None) -> bytes:
+def dumps(value: Any, what: str = "a kernel or an operator", place: Place | None = None) -> Request:
     """With a `place`, the worker imports the user's modules from there, and takes none of their state."""
     for module in user_modules().values():
         _is_edited(module)
@@ -55,7 +56,8 @@ def dumps(value: Any, what: str = "a kernel or an operator", place: Place | None
         raise CannotTravel.because(error, what) from error
     reach, shipment = pickler.reach, pickler.shipment
     found = (shipment.sources, shipment.originals, sorted(reach.packages), replaced, reach.imports_lazily)
-    return pickle.dumps(_Request(place or Place(os.getcwd(), sys.path), *found, pickler.file.getvalue()))
+    buffers = [pickle.PickleBuffer(buffer.raw()) for buffer in pickler.buffers]
+    return Request(place or Place(os.getcwd(), list(sys.path)), *found, pickler.file.getvalue(), buffers)
 
 
 def _pickled(value: Any, shipment: Shipment, shares_modules: bool) -> Pickler:
@@ -142,9 +144,8 @@ def prepare_worker() -> None:
 
 
 @contextmanager
-def unpacked(data: bytes) -> Iterator[Any]:
+def unpacked(request: Request) -> Iterator[Any]:
     """In the worker: what was dumped. The caller's state is in place until the block ends."""
-    request = pickle.loads(data)
     is_used = holdings.tasks > 0
     if not holdings.is_current(*request.place):
         raise Stale("a file that this worker has loaded has changed")
@@ -165,13 +166,13 @@ def unpacked(data: bytes) -> Iterator[Any]:
         holdings.end()
 
 
-def _load(request: _Request) -> Any:
+def _load(request: Request) -> Any:
     importlib.invalidate_caches()
     for filename, lines in request.sources.items():
         linecache.cache[filename] = (0, None, lines, filename)
     for place in request.originals:  # before any module of the user's can replace them
         arrival.original(*place)
-    unpickler = pickle.Unpickler(io.BytesIO(request.payload))
+    unpickler = pickle.Unpickler(io.BytesIO(request.payload), buffers=request.buffers)
     value = unpickler.load()
     bindings = [binding for each in iter(unpickler.load, []) for binding in each]
     classes = unpickler.load()
