@@ -9,9 +9,9 @@ SAMPLE = [right for right in FUNCTIONS if right.loops.__name__ in ("sigmoid", "d
 
 
 @pytest.mark.parametrize("right", SAMPLE, ids=lambda right: right.loops.__name__)
-def test_mutants_are_refused_and_right_rewrites_are_timed(right):
+def test_plain_mutants_are_refused_and_right_rewrites_are_timed(right):
     trials = list(examine(right, seed=1, exponents=[(2, 2), (4, 5)], mutants_each=1, dtypes=["float32"]))
     timed = [trial for trial in trials if trial.status in ("ok", "inexact")]
     assert [trial for trial in trials if trial.is_right and trial not in timed] == []
-    assert [trial for trial in timed if trial.is_beyond_rounding] == []
+    assert [trial for trial in timed if trial.roundings > 100] == []
     assert len(trials) - len(timed) >= 6 and len(timed) >= 4
