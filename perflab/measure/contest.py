@@ -4,7 +4,7 @@ import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from itertools import count
@@ -28,7 +28,7 @@ from perflab.measure.timing.preemption import Monitor
 from perflab.measure.timing.rounds import Entrant, compete
 from perflab.measure.timing.statistics import DISTURBED, NOISY, interval
 from perflab.measure.timing.stopwatch import Stopwatch, entry_seconds
-from perflab.measure.traffic import traffic
+from perflab.measure.traffic import reconciled, traffic
 from perflab.model import Arrays, Call, Case, Cost, Kernel, Skip
 
 COLD_COPIES = 4  # timed in each turn, where one call is short
@@ -171,7 +171,7 @@ class _Contest:
                         self.watches[index][layer] = Stopwatch(call)
         if counted := [each.call.cost for each in self.rivals().values() if each.call.cost]:
             in_place = any(each.call.reset for each in self.rivals().values())
-            self.costs = [_reconciled(self.costs[0], min(counted, key=lambda cost: cost.working_set_bytes), in_place)]
+            self.costs = [reconciled(self.costs[0], min(counted, key=lambda cost: cost.working_set_bytes), in_place)]
             self.footprint = max(self.costs[0].working_set_bytes, traffic(self.allocations[0][0][0]).read)
 
     def rivals(self) -> dict[int, Stopwatch]:
@@ -349,13 +349,6 @@ class _Contest:
                     row.seconds_low /= row.slowdown
                 row.estimated = entrant.is_estimated
                 row.noisy = time.spread > NOISY or row.slowdown > DISTURBED or row.estimated
-
-
-def _reconciled(given: Cost, counted: Cost, in_place: bool) -> Cost:
-    """The user's count of bytes stands, unless there is none or it has an in-place array twice."""
-    total = given.bytes_read + given.bytes_written
-    moved = counted if not total or (in_place and total > counted.working_set_bytes) else given
-    return replace(moved, ops=given.ops, items=given.items, arithmetic=counted.arithmetic)
 
 
 def _placed(buffers: Buffers, case: Case) -> Buffers:

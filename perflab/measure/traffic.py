@@ -1,10 +1,13 @@
 """Count the bytes that go into a call and come out of it, for a function whose cost nobody has written down."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+
+from perflab.model import Cost
 
 MAX_DEPTH = 4
 SLOT_BYTES = 8  # a Python container's pointer to one number
@@ -24,6 +27,13 @@ def traffic(arguments: Sequence[object], changed: Collection[int] = (), returned
     given = [*read.values(), *written.values()]
     written |= {id(each): each for each in _holders(returned) if not any(_is_part(each, old) for old in given)}
     return Traffic(sum(map(_size, read.values())), sum(map(_size, written.values())))
+
+
+def reconciled(given: Cost, counted: Cost, in_place: bool) -> Cost:
+    """The user's count of bytes stands, unless there is none or it has an in-place array twice."""
+    total = given.bytes_read + given.bytes_written
+    moved = counted if not total or (in_place and total > counted.working_set_bytes) else given
+    return replace(moved, ops=given.ops, items=given.items, arithmetic=counted.arithmetic)
 
 
 def largest_shape(arguments: Sequence[object]) -> tuple[int, ...]:

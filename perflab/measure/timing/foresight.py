@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import prod
 from time import perf_counter
 from typing import Any
 
 from perflab.measure.correctness.checks import problem
 from perflab.measure.libraries import kept_apart
+from perflab.measure.timing.preemption import Monitor
 from perflab.model import Case, Kernel
 
 HARMLESS_WORK = 2e6  # for each second allowed: even a loop in Python is done in time
@@ -41,7 +43,9 @@ def expected_seconds(kernel: Kernel, cases: Sequence[Case], longest: float) -> f
     with suppress(Exception):  # the real case will show what the trouble is
         for small in _smaller(max(cases, key=work)):
             call = kernel.prepare(small, *problem(small))
-            seconds = min(_seconds(call, small.threads) for _ in range(3))
+            monitor = Monitor(small.threads)
+            with kept_apart(small.threads):
+                seconds = min(monitor.read(partial(_seconds, call)).seconds for _ in range(3))
             estimate = seconds * _total_work(cases) / work(small)
             if estimate < longest / MARGIN:
                 return 0.0
@@ -51,11 +55,10 @@ def expected_seconds(kernel: Kernel, cases: Sequence[Case], longest: float) -> f
     return 0.0
 
 
-def _seconds(call: Callable[[], Any], threads: int) -> float:
-    with kept_apart(threads):
-        started = perf_counter()
-        call()
-        return perf_counter() - started
+def _seconds(call: Callable[[], Any]) -> float:
+    started = perf_counter()
+    call()
+    return perf_counter() - started
 
 
 def _smaller(case: Case) -> list[Case]:
