@@ -124,6 +124,12 @@ def test_a_task_leaves_no_state_behind(project, cell, there):
     assert there(module.f) == there(module.f) == (0, 0, False, False, math.tau, None, os.getcwd())
 
 
+def test_a_module_whose_state_cannot_be_read_is_imported_afresh(project, cell, there):
+    project.write("deep.py", "CALLS, NEST = [], []\nfor _ in range(5000): NEST = [NEST]")
+    f = cell("def f():\n    import deep\n    deep.CALLS.append(0)\n    return len(deep.CALLS)")["f"]
+    assert there(f) == there(f) == 1
+
+
 def test_a_patched_library(cell, there, monkeypatch):
     names = cell("""
         import fractions, math, string, numpy as np

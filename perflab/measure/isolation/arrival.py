@@ -2,6 +2,7 @@
 
 import builtins
 import os
+import secrets
 import sys
 import time
 from collections.abc import Callable
@@ -40,7 +41,9 @@ def _state(module: ModuleType) -> str:
     names = {name: value for name, value in vars(module).items() if not name.startswith("__")}
     classes = [value for value in names.values() if isinstance(value, type) and value.__module__ == module.__name__]
     attributes = [{name: value for name, value in vars(cls).items() if not name.startswith("__")} for cls in classes]
-    return digest(([each for each in names.items() if not isinstance(each[1], ModuleType)], attributes))
+    with suppress(Exception):
+        return digest(([each for each in names.items() if not isinstance(each[1], ModuleType)], attributes))
+    return secrets.token_hex()  # it cannot be read, so it never counts as unchanged
 
 
 class Holdings:
@@ -49,6 +52,7 @@ class Holdings:
     def __init__(self) -> None:
         self.tasks = 0
         self.is_running = False
+        self._is_restored = True
         self.compile_later: list[Callable[[], None]] = []  # once the globals that Numba will freeze are in place
         self.values: list[Any] = []
         self.place: tuple[str, list[str]] = ("", [])
@@ -67,10 +71,11 @@ class Holdings:
         old_folder, old_path = self.place
         if self._holds_users_files and (folder != old_folder or path[: len(old_path)] != old_path):
             return False  # a name may mean another file now
-        return all(stamp(file) == then for file, then in self._files.items())
+        return self._is_restored and all(stamp(file) == then for file, then in self._files.items())
 
     def begin(self, folder: str, path: list[str]) -> None:
         self.tasks += 1
+        self._is_restored = False
         self._began_ns = time.time_ns()
         self.place = folder, path
         os.chdir(folder)
@@ -114,6 +119,11 @@ class Holdings:
 
     def end(self) -> None:
         self.is_running = False
+        with suppress(Exception):  # then the next task gets a new worker
+            self._restore()
+            self._is_restored = True
+
+    def _restore(self) -> None:
         if any(name not in sys.modules or _state(sys.modules[name]) != then for name, then in self._lazy.items()):
             self._forget_lazy_modules()
         while self._undo:
