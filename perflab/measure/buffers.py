@@ -1,6 +1,6 @@
 """Where arrays lie in memory. NumPy's own placement varies from call to call, and moves a time by up to 30%."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,13 @@ def aligned(size: int, misalign: int = 0) -> np.ndarray:
 def place(array: Any, misalign: int = 0) -> Any:
     """An aligned copy with the same strides and the same bytes in its gaps. All but plain arrays pass through."""
     return _rebuilt(*_layout(array), misalign) if is_placeable(array) else array
+
+
+def touch(values: Iterable[Any]) -> None:
+    """Bring the arrays of numbers among these into the caches."""
+    for each in values:
+        if is_placeable(each) and each.dtype.kind in "biuf":
+            each.max()
 
 
 def is_placeable(array: object) -> bool:

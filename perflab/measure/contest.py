@@ -16,7 +16,7 @@ import numpy as np
 from numba.core.event import install_timer
 
 from perflab.measure import libraries
-from perflab.measure.buffers import place
+from perflab.measure.buffers import place, touch
 from perflab.measure.correctness.checks import Checker, problem
 from perflab.measure.correctness.tolerance import ROUNDING_ONLY, Tolerance
 from perflab.measure.errors import explain
@@ -225,7 +225,7 @@ class _Contest:
                 seen, unseen = self.renewed(lambda: inputs), self.renewed(draw)
                 for index in suspects:  # even those ruled out, since all must be able to take such inputs
                     doing(f"{index} 0")
-                    copies = (self.prepared(index, buffers)[0] for buffers in (seen, unseen))
+                    copies = (partial(_hot, self.prepared(index, each)[0], each[0][0]) for each in (seen, unseen))
                     seconds = self.rows[index][0].seconds
                     trials[index].append(fresh.trial(seconds, self.watches[index][0], *copies))
                 if all(map(fresh.is_ruled_out, trials.values())):
@@ -323,16 +323,20 @@ class _Contest:
         """Before each burst, prepare single calls on new values."""
         copies = max(1, min(MAX_FRESH_COPIES, FRESH_BYTES // max(self.footprint, 1)))
 
-        def renew(index: int, entrant: Entrant, then: Callable[[], object]) -> None:
-            entrant.watches = [[self.prepared(index, self.renewed(draw))[0] for _ in range(copies)]]
+        def renew(index: int, entrant: Entrant, chill: Callable[[], object] | None) -> None:
+            watches = [self.prepared(index, self.renewed(draw))[0] for _ in range(copies)]
+            entrant.watches = [[*watches]]
             doing(f"{index} 0")
-            then()
+            if chill:
+                chill()
+            else:  # drawing has pushed the kernel's code, and perhaps the new values, out of the caches
+                self.watches[index][0](1)
+                touch(argument for watch in watches for argument in watch.call.args)
 
-        for index, watch in self.rivals().items():
+        for index in self.rivals():
             entrant = self.entrants[index]
             entrant.repeatable, self.rows[index][0].fresh = False, True
-            # Drawing has pushed the kernel's code out of the caches; a call on the old values brings it back.
-            entrant.chill = partial(renew, index, entrant, entrant.chill or partial(watch, 1))
+            entrant.chill = partial(renew, index, entrant, entrant.chill)
 
     def summarise(self, index: int, entrant: Entrant) -> None:
         by_layer = zip(self.watches[index].items(), zip(*entrant.samples, strict=True), entrant.calls, strict=True)
@@ -349,6 +353,11 @@ class _Contest:
                     row.seconds_low /= row.slowdown
                 row.estimated = entrant.is_estimated
                 row.noisy = time.spread > NOISY or row.slowdown > DISTURBED or row.estimated
+
+
+def _hot(watch: Stopwatch, inputs: Arrays, calls: int) -> float:
+    touch(watch.call.args or inputs)
+    return watch(calls)
 
 
 def _placed(buffers: Buffers, case: Case) -> Buffers:

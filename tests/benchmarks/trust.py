@@ -73,7 +73,7 @@ def idle_and_loaded_races():
 
 def chain(steps):
     total = 0.0
-    for _ in numba.prange(2):
+    for _part in numba.prange(2):
         x = 1.0
         for _ in range(steps):
             x = x * 0.999 + 0.5
@@ -94,6 +94,7 @@ def short_against_long():
         threads, *functions = pairs[title]
         options = {"args": (65_000,), "threads": threads, "check": False, "progress": False}
         runs = [perflab.race(dict(zip(("short", "long"), functions, strict=True)), **options) for _ in range(count)]
+        runs[0].raise_for_failures()
         return np.array([run.ratios("long").speedup[0] for run in runs]), [run.rows for run in runs]
 
     for title in pairs:

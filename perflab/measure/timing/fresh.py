@@ -8,7 +8,6 @@ import cloudpickle
 import numpy as np
 
 from perflab.measure.buffers import place
-from perflab.measure.timing.rounds import Watch
 from perflab.model import Arrays
 
 MAX_LEARNT_BYTES = 4 << 20  # predictors hold some tens of thousands of outcomes
@@ -25,6 +24,7 @@ MAX_CORRELATION = 6  # standard errors, at any lag
 MIN_SHUFFLED = 64  # elements
 
 Draw = Callable[[], Arrays]
+Timer = Callable[[int], float]  # calls -> seconds, with the inputs in the caches
 
 
 class Trial(NamedTuple):
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
         return self.unseen / (max(self.seen, self.relearnt) + CLOCK_SECONDS)
 
 
-def trial(seconds: float, original: Watch, seen: Watch, unseen: Watch) -> Trial:
+def trial(seconds: float, original: Timer, seen: Timer, unseen: Timer) -> Trial:
     """`original` takes about so many seconds. `seen` is the same call on a copy of its inputs, `unseen` on others."""
     calls = max(MIN_TRAINING_CALLS, min(MAX_TRAINING_CALLS, round(TRAINING_SECONDS / seconds)))
     original(calls)
