@@ -173,6 +173,9 @@ class Comparison:
             yield f"With the change of {', '.join(first_few(settings, MAX_NAMED))}, times {overall}"
         yield from changed(table, "slower")
         yield from changed(table, "faster")
+        sizes = np.fmax(table["ratio"], table["mean_ratio"])[table["verdict"] == "unclear"]
+        if (sizes > DOUBTFUL).any():
+            yield f"It is unclear whether {table['label'][sizes.idxmax()]} is slower; it shows {times(sizes.max())}."
         if not settings:
             yield f"Times {overall}"
         if single := table["ratio_low"].isna().sum():

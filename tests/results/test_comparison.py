@@ -58,7 +58,8 @@ def test_a_change_that_slows_only_some_calls_is_seen(row):
     steadily = compare(before, slowed(row("tuned", US), slice(0, None, 4), 5))
     assert steadily.table.loc[0, ["ratio", "mean_ratio"]].tolist() == approx([1, 2], rel=0.01)
     assert steadily.gate().status == "FAIL" and "only some calls are slower" in steadily.verdict
-    assert compare(before, slowed(row("tuned", US), [7], 20)).gate().status == "INCONCLUSIVE"
+    once = compare(before, slowed(row("tuned", US), [7], 21))
+    assert once.gate().status == "INCONCLUSIVE" and "tuned, relu f32 1000 is slower; it shows 2.0x" in once.verdict
 
 
 def test_the_kernel_that_changed_is_named_first(row):
