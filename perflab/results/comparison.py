@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib import import_module
-from math import nan
+from math import inf, nan, sqrt
 from os import PathLike
 from statistics import geometric_mean
 from typing import Any, NamedTuple
@@ -18,10 +18,11 @@ from perflab.results.decision import Gate, fraction
 from perflab.results.matching import Pair, is_pass, label, match
 from perflab.results.table import CASE_COLUMNS, is_timed, record
 from perflab.results.unpaired import CONFIDENCE, UNCHANGED, Changes, mean_time
-from perflab.results.words import HARDWARE, counted, duration, first_few, machine_facts, times
+from perflab.results.words import HARDWARE, counted, duration, first_few, machine_facts, machine_of, times
 
 UNSTEADY = 0.1  # a control that moves further than this was disturbed
 UNSEEN = 0.4  # the share of the controls' typical move that counts as a standard error of every case
+SHARED_CACHE_ERROR = 0.05
 DOUBTFUL = 1.25  # a case that looks slower cannot pass while its interval reaches this
 UNKNOWN = 1.5  # nor can any case whose interval reaches this
 BEYOND_NOISE = 3.0  # a ratio that counts as a change even between single readings
@@ -56,6 +57,13 @@ def controls(before: Results, after: Results, pairs: Sequence[Pair]) -> np.ndarr
     return np.array([usable and pair.after.peer and not pair.setting for pair in pairs], dtype=bool)
 
 
+def shared_cache_errors(results: Results, rows: Sequence[Row]) -> np.ndarray:
+    """Beyond a core's own cache, neighbours move a whole run's times, and the timer's fixed loop does not feel it."""
+    own_bytes = machine_of(results.context).get("caches", {}).get("L2", inf) / 2
+    is_shared = np.array([row.working_set_bytes > own_bytes or row.cache == "cold" for row in rows], dtype=bool)
+    return is_shared * SHARED_CACHE_ERROR / sqrt(results.context.get("runs") or 1)
+
+
 def exceeded_limit(row: Row) -> float:
     """The seconds that a row was skipped for exceeding, or 0. Saved files have this only in the message."""
     found = re.search(r"over the limit of ([\d.e+-]+) s", row.message)
@@ -88,7 +96,8 @@ class Comparison:
         self._crowding = np.array([new.slowdown / old.slowdown for old, new, _ in self._pairs])
         # Where some cases were disturbed, so may others have been, in ways that no control shows.
         self._moves = np.log(np.where(self._controls, self._medians.ratios, self._crowding))
-        self._unrest = UNSEEN * float(np.sqrt(np.mean(self._moves**2))) if self._pairs else 0.0
+        unseen = UNSEEN * np.sqrt(np.mean(self._moves**2)) if self._pairs else 0.0
+        self._unrest = np.hypot(unseen, np.hypot(*map(shared_cache_errors, (before, after), sides)))
         self.table = self._table()
         # A pass is the sum of its layers, which are counted already.
         ratios = [pair.after.seconds / pair.before.seconds for pair in self._pairs if not is_pass(pair.after)]

@@ -42,6 +42,7 @@ class KnownContext(TypedDict, total=False):
     foreign_machine: KnownMachine
     versions: dict[str, Any]
     left_out: list[str]
+    runs: PositiveInt
 
 
 def checked(row: Row) -> Row:

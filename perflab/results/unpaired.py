@@ -79,7 +79,7 @@ class Changes:
         self.freedom = variance**2 / np.maximum(old**2 / old_freedom + new**2 / new_freedom, 1e-15)
         self._quiet_ratios = quiet_after / quiet_before
 
-    def bounds(self, tail: float, unrest: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    def bounds(self, tail: float, unrest: float | np.ndarray = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """The true ratio lies beyond each bound with probability `tail` at most.
 
         `unrest` is a further standard error, for what is known to have disturbed the runs.

@@ -91,9 +91,7 @@ class Report:
             outcome = f"PASS: {checked} checked against the reference, and none is wrong."
         else:
             outcome = f"{'Not everything' if rows and any(checks) else 'Nothing'} here was checked by perflab."
-        regressed = [
-            Path(file).name for file, each in zip(self.baseline_files, self.comparisons, strict=False) if each.regressed
-        ]
+        regressed = [baseline_name(each.before) for each in self.comparisons if each.regressed]
         if regressed and not failed:
             outcome = f"SLOWER than the baseline, {', '.join(regressed)}. {outcome.removeprefix('PASS: ')}"
         context = self.results[0].context
@@ -149,6 +147,12 @@ class Report:
 
 def name_of(results: Results) -> str:
     return str(results.context.get("workload") or "results")
+
+
+def baseline_name(results: Results) -> str:
+    """Not by its file, since a report's notebook is given temporary copies."""
+    date = str(results.context.get("date", ""))[:16].replace("T", " ")
+    return f"{name_of(results)} of {date}" if date else name_of(results)
 
 
 def show(*parts: str) -> None:

@@ -121,6 +121,13 @@ def test_unchanged_peers_show_what_the_machine_did(row, context):
     assert not compare(Results([row("numpy", US)]), Results([row("numpy", 1.3 * US)])).gate().ok
 
 
+def test_a_case_beyond_the_cores_own_cache_needs_a_larger_change(row, context):
+    def run(factor):
+        return Results([row("tuned", factor * US, n, n) for n in (1000, 1_000_000)], context)
+
+    assert compare(run(1), run(1.12)).table["verdict"].tolist() == ["slower", "unclear"]
+
+
 def test_a_crowded_core_is_no_slow_down(row):
     comparison = compare(Results([row("tuned", US, slowdown=1.0)]), Results([row("tuned", 1.3 * US, slowdown=1.3)]))
     assert comparison.gate().status == "INCONCLUSIVE" and "unsteady" in comparison.verdict
