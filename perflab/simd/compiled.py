@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -22,17 +23,42 @@ from numba.core.codegen import JITCodeLibrary
 from perflab.model import Call, as_bits
 from perflab.storage import cache_directory, read_checked, write_checked
 
+PACKAGE = Path(__file__).parents[1]
 KEPT_SECONDS = 90 * 24 * 3600
 
 
+def _module_name(file: Path) -> str:
+    return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+# Read at import: a file edited later is not the code that this process runs.
+_SOURCES = {
+    _module_name(file): file.read_text(encoding="utf-8")
+    for folder in ("simd", "operators")
+    for file in (PACKAGE / folder).rglob("*.py")
+}
+
+
 @cache
-def _digest(source: Path) -> str:
-    files = sorted(source.rglob("*.py")) if source.is_dir() else [source]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+def _imports(source: str) -> set[str]:
+    """The modules of `_SOURCES` that some source takes names from."""
+    found = set()
+    for module, names in re.findall(r"(?m)^from (perflab\S*) import (\([^)]*|.*)", source):
+        found |= {
+            f"{module}.{name}" if f"{module}.{name}" in _SOURCES else module for name in re.findall(r"\w+", names)
+        }
+    return found & _SOURCES.keys()
 
 
-# Taken at import: a file edited later is not the code that this process runs.
-_SHARED_SOURCES = [_digest(Path(__file__).parents[1] / folder) for folder in ("simd", "operators")]
+@cache
+def _digest(module: str, file: str) -> str:
+    """Of a module and all kernel code that it imports, so that an edit to one operator leaves the others compiled."""
+    own = _SOURCES.get(module) or Path(file).read_text(encoding="utf-8")
+    reached, waiting = set(), {__name__, *_imports(own)}
+    while waiting:
+        reached |= waiting
+        waiting = {each for name in waiting for each in _imports(_SOURCES[name])} - reached
+    return hashlib.sha256("".join([own, *(_SOURCES[name] for name in sorted(reached))]).encode()).hexdigest()
 
 
 @cache
@@ -51,10 +77,10 @@ class _DiskCache(NullCache):
     """
 
     def __init__(self, function: Any) -> None:
-        own_source = _digest(Path(function.__code__.co_filename))
+        sources = _digest(function.__module__, function.__code__.co_filename)
         tools = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
         settings = (str(config.OPT), config.LOOP_VECTORIZE, config.SLP_VECTORIZE, config.BOUNDSCHECK)
-        self.identity = (function.__module__, function.__qualname__, own_source, _SHARED_SOURCES, tools, settings)
+        self.identity = (function.__module__, function.__qualname__, sources, tools, settings)
 
     def _file(self, signature: Any, context: Any) -> Path:
         key = repr((self.identity, signature, context.codegen().magic_tuple()))

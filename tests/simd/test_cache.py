@@ -33,6 +33,11 @@ def test_kernels_are_kept_across_processes_and_never_go_stale(tmp_path):
     assert all(output(process).startswith("[0.0, 2.0]") for process in at_once)
     assert output(start(tmp_path, cache)) == "[0.0, 2.0] False"
 
+    for name, compiles in ("products/tile.py", False), ("formats.py", True):  # another operator's; one that it imports
+        with (package / "operators" / name).open("a") as file:
+            file.write("# edited\n")
+        assert output(start(tmp_path, cache)) == f"[0.0, 2.0] {compiles}"
+
     primitives = package / "simd" / "lanewise.py"
     primitives.write_text(primitives.read_text().replace('"lt": "<"', '"lt": ">"'))
     assert output(start(tmp_path, cache)) == "[-1.0, 0.0] True"

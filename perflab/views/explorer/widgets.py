@@ -1,7 +1,6 @@
 """The controls that ipywidgets lacks, and a live chart that needs no network."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
@@ -17,7 +16,7 @@ import ipywidgets
 import traitlets
 import vl_convert
 
-from perflab.storage import cache_directory, write_to_cache
+from perflab.storage import cache_directory, read_checked, write_checked
 
 LONGEST_DRAWING = 1.0  # seconds that a run waits for the browser
 
@@ -97,10 +96,10 @@ def _live_script() -> str:
     script = asset("live.js")
     key = sha256((version("vl-convert-python") + script).encode()).hexdigest()
     file = cache_directory() / f"chart-{key[:16]}.js"
-    with suppress(OSError):
-        return file.read_text(encoding="utf-8")
+    if stored := read_checked(file):
+        return stored.decode()
     bundled = vl_convert.javascript_bundle(script)
-    write_to_cache(file, bundled.encode())
+    write_checked(file, bundled.encode())
     return bundled
 
 
