@@ -106,6 +106,26 @@ def test_tiny_values_are_tried():
     assert kinds(check(with_a_floor, operator_of(lambda x: x / 3))) == ["fails on tiny values"]
 
 
+def test_exact_zeros_are_tried():
+    assert not check(lambda x: np.sin(x) / x, operator_of(lambda x: np.sinc(x / np.pi))).ok
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_an_operator_on_float64_is_held_to_float64(dtype):
+    operator = operator_of(lambda x: x / 3, inputs=lambda case, rng: (rng.random(case.shape),), dtypes=(dtype,))
+    assert check(lambda x: x * (1 / 3), operator).ok
+    assert not check(lambda x: (x / 3).astype(np.float32).astype(float), operator).ok
+
+
+def test_an_operator_on_bytes_gets_extreme_ones():
+    def inputs(case, rng):
+        return tuple(rng.integers(100, size=(2, *case.shape), dtype=np.uint8))
+
+    operator = operator_of(lambda a, b: np.minimum(a.astype(int) + b, 255).astype(np.uint8), inputs=inputs)
+    assert check(lambda a, b: a + np.minimum(b, 255 - a), operator).ok
+    assert not check(lambda a, b: a + b, operator).ok
+
+
 def test_an_elementwise_tolerance_does_not_grow_with_the_array():
     kernels = {"right": lambda x: np.exp(x), "off": lambda x: np.exp(x) * np.float32(1.0002)}
     results = run(kernels, operator_of(lambda x: np.exp(x)), shape=[10, 1_000_000])

@@ -65,6 +65,15 @@ def remembering(function):
     return lambda x: seen.setdefault(id(x), (x, function(x)))[1]
 
 
+def by_products(a):
+    squares = (a * a).sum(1)
+    return np.sqrt(np.maximum(squares[:, None] + squares - 2 * a @ a.T, 0))
+
+
+def writes(ufunc):
+    return lambda x, out: out.__setitem__(..., ufunc(x))
+
+
 @dataclass
 class Fit:
     residuals: np.ndarray
@@ -72,6 +81,7 @@ class Fit:
 
 
 FRAME = pd.DataFrame({"key": np.array(["a", "b"])[np.arange(100) % 2], "value": normal(100, float)})
+SHARED = np.empty(99, np.float32)
 SYMMETRIC = normal((99, 99)) + normal((99, 99)).T
 FLOATS = {
     "a signed sum": ("ooWW", [np.sum, in_order, lambda x: np.float32(0), lambda x: x[:-7].sum()], normal(1_000_007)),
@@ -92,6 +102,13 @@ FLOATS = {
     "symmetry": ("oo", [np.sum, lambda a: 2 * np.triu(a, 1).sum() + np.trace(a)], SYMMETRIC),
     "a threshold on whole numbers": ("oW", [lambda x: x > 3, lambda x: x >= 3], np.arange(9.0)),
     "a threshold on rounded ones": ("oi", [lambda x: x * 10 // 1, lambda x: x / 0.1 // 1], np.arange(9) / 10),
+    "a maximum without its tail": ("oWW", [np.max, lambda x: x[:-1].max(), lambda x: x[1:].max()], normal(999)),
+    "a place without its tail": ("oW", [lambda a: a.argmin(1), lambda a: a[:, :-1].argmin(1)], normal((3, 999))),
+    "far tails in float64": ("oi", [special.expit, lambda x: (1 + np.tanh(x / 2)) / 2], np.linspace(-50, 50, 999)),
+    "small values flushed in float64": ("oW", [np.sqrt, lambda x: np.sqrt(x) * (x > 1e-35)], np.r_[1e-40, 1:9]),
+    "distances by products": ("oi", [lambda a: np.linalg.norm(a[:, None] - a, axis=2), by_products], normal((50, 9))),
+    "an offset on ill-conditioned values": ("oW", [np.diff, lambda t: np.diff(t) + 0.01], 1.7e9 + np.arange(99) * 1.1),
+    "integers that lose digits": ("oW", [lambda x: x + 1, lambda x: x + 1.0], 2**60 + np.arange(9)),
     "inputs of ones": ("oW", [np.square, np.copy], np.ones(99)),
     "a result remembered by id": ("oW", [np.sin, remembering(np.sin)], normal(99)),
     "each result's own precision": (
@@ -116,6 +133,14 @@ EFFECTS = {
         "oo",
         [lambda f: f.assign(value=f.value * 0.3), lambda f: f.assign(value=f.value * 3 / 10)],
         FRAME,
+    ),
+    "one shared buffer": ("oW", [lambda x: np.sin(x, out=SHARED), lambda x: np.cos(x, out=SHARED)], normal(99)),
+    "an output that holds the answer": ("ooW", [writes(np.sin), np.sin, writes(np.cos)], normal(9), np.sin(normal(9))),
+    "an output that is added to": (
+        "oW",
+        [writes(np.sin), lambda x, out: np.add(out, np.sin(x), out)],
+        normal(9),
+        np.zeros(9),
     ),
     "a mask": ("oW", [lambda x: np.ma.masked_less(x, 0), lambda x: np.ma.masked_less(x, -1)], normal(99)),
     "a sparse matrix": (

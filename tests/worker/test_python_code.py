@@ -4,6 +4,7 @@ import importlib
 import math
 import os
 import string
+import subprocess
 import sys
 from fractions import Fraction
 
@@ -228,6 +229,18 @@ def test_a_library_that_the_caller_holds(project, cell, there):
     assert there(names["f"]) == (1, 2.5, 3)
     project.build("held_library", 2)
     with pytest.raises(travel.CannotTravel, match=r"held_library\.so was rebuilt"):
+        there(names["f"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a library's variables")
+def test_a_library_that_the_caller_has_set_up_is_refused(cell, there, tmp_path):
+    cell("")["file"] = file = str(tmp_path / "with_state.so")
+    source = b"static int k = 2; void set(int v) { k = v; } int get(void) { return k; }"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", file], input=source, check=True)
+    names = cell("import ctypes\nlibrary = ctypes.CDLL(file)\ndef f(): return library.get()")
+    assert there(names["f"]) == 2
+    names["library"].set(3)
+    with pytest.raises(travel.CannotTravel, match="calls have changed the variables"):
         there(names["f"])
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from perflab.measure.buffers import place
 from perflab.measure.correctness.observation import Arguments, Function, Labelled, Observation, is_equal, observe
 from perflab.measure.correctness.outcome import Outcome
-from perflab.measure.correctness.second_problems import STALE, has_long_sums, settle, sharpen
+from perflab.measure.correctness.second_problems import MIN_REDUCTION, ONLY_HERE, STALE, has_long_sums, settle, sharpen
 from perflab.measure.correctness.sensitivity import F64, Floats, Sensitivity, distance, real_dtype, widened
 from perflab.measure.correctness.tolerance import (
     DOUBTFUL,
@@ -28,7 +28,7 @@ from perflab.measure.correctness.tolerance import (
     Expectation,
     Tolerance,
 )
-from perflab.measure.correctness.values import GRADED, RANDOM, fill
+from perflab.measure.correctness.values import GRADED, RANDOM, USED_OUTPUT, fill
 from perflab.measure.errors import explain
 from perflab.model import Arrays, Case, Kernel
 
@@ -49,7 +49,7 @@ class Pair(NamedTuple):
 
 def _effects(expected: Observation, actual: Observation) -> Iterator[tuple[str, Any, Any]]:
     """What to compare with what. A result may be returned by one function and written by the other."""
-    if actual.returned is None and not actual.written:
+    if not actual.has_effect:
         raise Mismatch(f"it {NO_EFFECT}; is a `return` missing?")
     sides = [side for side in (expected, actual) if side.returned is None]
     if len(sides) == 1 and not (expected.written and actual.written):
@@ -159,7 +159,7 @@ class Agreement:
 
     def _groups(self, actual: Observation) -> Iterator[tuple[Expectation, list[Pair]]]:
         """All the numbers of one dtype are judged as one array, so that an experiment serves them all."""
-        if self.expected.returned is None and not self.expected.written:
+        if not self.expected.has_effect:
             raise Mismatch(f"the reference {NO_EFFECT}, so nothing can be checked; is a `return` missing?")
         by_dtype: dict[np.dtype, list[Pair]] = {}
         for pair in _pairs(self.expected, actual):
@@ -224,8 +224,10 @@ class Agreement:
         return replace(outcome, status=INEXACT) if outcome.status == DOUBTFUL else outcome
 
     def accepts_widened(self, actual: Observation) -> bool:
-        groups = [(each, pairs) for each, pairs in self._groups(actual) if each.is_float]
-        return all(each.accepts_widened(_joined([pair.actual for pair in pairs])) for each, pairs in groups)
+        results = ((each, _joined([pair.actual for pair in pairs])) for each, pairs in self._groups(actual))
+        return all(
+            each.accepts_widened(got) if each.is_float else each.assess(got).status != WRONG for each, got in results
+        )
 
     @cached_property
     def is_repeatable(self) -> bool:
@@ -251,13 +253,23 @@ class RaceChecker:
     def verify(self, kernel: Kernel, call: object) -> Outcome:
         first = self.agreement(RANDOM)
         examination = _Examination(self, kernel.sources[0], [place(each) for each in first.floats])
-        outcome = first.compare(examination.observe(first.floats))
+        actual = examination.observe(first.floats)
+        outcome = first.compare(actual)
+        # An output may hold the answer already, as after a trial call, and then writing it changes nothing.
+        is_unseen = not first.expected.written and not (actual.has_effect and first.expected.has_effect)
+        if is_unseen and (graded := examination.attempt(GRADED)) and self.agreement(GRADED).expected.written:
+            is_rounding = graded.status == DOUBTFUL and examination.is_right_in_float64(GRADED)
+            return replace(graded, status=INEXACT if is_rounding else graded.status.replace(DOUBTFUL, WRONG))
         if outcome.max_error and NO_EFFECT not in outcome.message and not first.is_repeatable:
             raise BrokenReference(
                 "the reference's result changes from call to call, so nothing can be checked; "
                 "seed it, or pass rtol= and atol=, or check=False"
             )
-        return settle(outcome, examination, is_thorough=True)
+        outcome = settle(outcome, examination, is_thorough=True)
+        used = examination.attempt(USED_OUTPUT) if outcome.message.startswith(ONLY_HERE) else None
+        if used and used.status == WRONG and first.compare(self.agreement(USED_OUTPUT).expected).status == OK:
+            return replace(used, message=f"it needs zeros in an output that the reference overwrites: {used.message}")
+        return outcome
 
 
 class Unchecked:
@@ -285,8 +297,14 @@ class _Examination:
 
     @property
     def takes_any_values(self) -> bool:
-        """Arrays such as `np.ones(n)` are stand-ins for data."""
-        return all(each.size < 2 or (each == each.flat[0]).all() for each in self.checker.arguments.float_arrays)
+        """Arrays such as `np.ones(n)` are stand-ins for data. Zeros may be a promise, as in an output to add to."""
+        arrays = [each for each in self.checker.arguments.float_arrays if each.size]
+        return all(each.flat[0] and (each == each.flat[0]).all() for each in arrays)
+
+    def is_reduction(self) -> bool:
+        outputs = sum(each.values.size for each in self.checker.agreement(RANDOM).expectations)
+        has_many = any(each.size >= MIN_REDUCTION * outputs for each in self.checker.arguments.float_arrays)
+        return has_many and self.function is not self.checker.reference
 
     def has_long_sums(self, is_suspect: bool) -> bool:
         expectations = self.checker.agreement(RANDOM).expectations

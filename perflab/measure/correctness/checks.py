@@ -15,7 +15,7 @@ import numpy as np
 from perflab.measure.correctness.judge import Judge, is_array, is_float
 from perflab.measure.correctness.outcome import Outcome, first_index
 from perflab.measure.correctness.problems import new_output, operands, problem
-from perflab.measure.correctness.second_problems import STALE, has_long_sums, settle
+from perflab.measure.correctness.second_problems import MIN_REDUCTION, STALE, has_long_sums, settle
 from perflab.measure.correctness.sensitivity import widened
 from perflab.measure.correctness.tolerance import (
     DOUBTFUL,
@@ -26,7 +26,7 @@ from perflab.measure.correctness.tolerance import (
     BrokenReference,
     Tolerance,
 )
-from perflab.measure.correctness.values import GRADED, INTEGERS, RANDOM, SPARSE, fill
+from perflab.measure.correctness.values import GRADED, INTEGERS, RANDOM, SPARSE, fill, suits
 from perflab.model import QUANTISED, Arrays, Call, Case, Kernel, Skip
 
 __all__ = ["Checker", "problem"]
@@ -166,6 +166,10 @@ class _Examination:
         checker = self.checker
         return bool(checker.out.size) and has_long_sums(checker.judge.expectation(0), is_suspect)
 
+    def is_reduction(self) -> bool:
+        checker = self.checker
+        return any(each.size >= MIN_REDUCTION * checker.out.size for each in operands(checker.case, checker.inputs))
+
     @contextmanager
     def _posing(self, values: str) -> Iterator[Judge]:
         checker = self.checker
@@ -186,7 +190,7 @@ class _Examination:
         arrays = operands(checker.case, checker.inputs)
         if checker.case.operator.any_values is False or not checker.out.size:
             return None
-        if not arrays or not all(each.flags.writeable for each in arrays):
+        if not arrays or not all(each.flags.writeable and suits(each, values) for each in arrays):
             return None
         # The reference, and a kernel that checks its inputs, may refuse values that the operator did not choose.
         with suppress(Skip, BrokenReference, ValueError, ArithmeticError), self._posing(values) as judge:

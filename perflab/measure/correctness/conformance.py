@@ -14,9 +14,10 @@ from perflab.measure.correctness.faults import UNEXPLAINED, UNWRITTEN, Diagnosis
 from perflab.measure.correctness.guards import ALIGNED, AT_END, AT_START, MISALIGNED, Arena
 from perflab.measure.correctness.judge import is_array
 from perflab.measure.correctness.outcome import Outcome
+from perflab.measure.correctness.problems import operands
 from perflab.measure.correctness.tolerance import OK, WRONG, BrokenReference, Tolerance
 from perflab.measure.correctness.trials import LARGEST_CUBE, Trial, size
-from perflab.measure.correctness.values import GRADED, RANDOM, SPECIAL
+from perflab.measure.correctness.values import GRADED, RANDOM, SPECIAL, suits
 from perflab.measure.errors import explain
 from perflab.measure.isolation.worker import Died, doing
 from perflab.model import Kernel, Skip
@@ -86,6 +87,8 @@ def death(trials: Sequence[Trial], died: Died) -> Failure:
 
 def within_domain(trial: Trial, checker: Checker) -> bool:
     """Whether the reference has an answer for values that the operator did not choose, such as negative ones."""
+    if not any(suits(each, trial.values) for each in operands(trial.case, checker.inputs)):
+        return False
     try:
         values = checker.judge.expectation(0).values if checker.out.size else 0
     except BrokenReference:

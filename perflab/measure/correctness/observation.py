@@ -7,6 +7,7 @@ import dataclasses
 import io
 import pickle
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Number
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -39,6 +40,10 @@ class Labelled(NamedTuple):
 class Observation(NamedTuple):
     returned: Any  # None if it returned nothing, or only arguments that it wrote
     written: dict[int, Any]  # the arguments that it changed, by position
+
+    @property
+    def has_effect(self) -> bool:
+        return self.returned is not None or bool(self.written)
 
 
 class Arguments:
@@ -99,7 +104,8 @@ class Arguments:
         parts = returned if isinstance(returned, tuple) and returned else (returned,)
         if all(any(part is after[number] for number in changed) for part in parts):
             returned = None
-        return Observation(as_data(returned), {number: as_data(after[number]) for number in changed})
+        # A copy, since the next function may return the same preallocated array.
+        return Observation(_copied(as_data(returned)), {number: as_data(after[number]) for number in changed})
 
 
 def _as_part(value: Any) -> tuple[Any, Callable[[Any], Any]] | None:
@@ -126,6 +132,16 @@ class _Pickler(cloudpickle.Pickler):
 
 def observe(function: Function, arguments: Sequence[Any]) -> Observation:
     return Arguments(arguments).observe(function)
+
+
+def _copied(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _copied(each) for key, each in data.items()}
+    if isinstance(data, list):
+        return list(map(_copied, data))
+    if isinstance(data, Labelled):
+        return Labelled(_copied(data.values), data.labels)
+    return data.copy() if isinstance(data, np.ndarray | set) else data
 
 
 def _is_tensor(value: Any) -> bool:
@@ -171,6 +187,8 @@ def as_data(value: Any, depth: int = 0) -> Any:
         return value
     if isinstance(value, Number | np.generic):
         return value if (array := np.asarray(value)).dtype.hasobject else array
+    if isinstance(value, OrderedDict):
+        return Labelled(as_data(dict(value), depth), {"keys": as_data(list(value), depth + 1)})
     if isinstance(value, Mapping):
         return {key: as_data(each, depth + 1) for key, each in value.items()}
     if isinstance(value, tuple) and hasattr(value, "_fields"):

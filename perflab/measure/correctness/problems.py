@@ -40,9 +40,17 @@ def new_output(case: Case, inputs: Arrays) -> np.ndarray:
     if case.operator.output:
         return case.operator.output(case)
     result = evaluate(case.operator.reference, case, inputs, None)
-    return np.empty(result.shape, DTYPES[case.dtype] if result.dtype.kind == "f" else result.dtype)
+    if result.dtype.kind != "f":
+        return np.empty(result.shape, result.dtype)
+    floats = [each.dtype for each in operands(case, inputs) if each.dtype.kind == "f"]
+    is_own_type = case.dtype not in DTYPES or (floats and case.dtype == "f32")  # the default, which says little
+    return np.empty(result.shape, next(iter(floats), result.dtype) if is_own_type else DTYPES[case.dtype])
 
 
 def operands(case: Case, inputs: Arrays) -> list[np.ndarray]:
-    """The inputs that hold data of the case's dtype, as indices and masks do not."""
-    return [each for each in inputs if is_array(each) and each.dtype == DTYPES.get(case.dtype)]
+    """The inputs that hold data, as indices and masks do not: those of the case's dtype, or else floats, or bytes."""
+    arrays = list(filter(is_array, inputs))
+    for dtype in (DTYPES.get(case.dtype), "float64", "float32", "float16", "uint8", "int8"):
+        if found := [each for each in arrays if dtype is not None and each.dtype == dtype]:
+            return found
+    return []

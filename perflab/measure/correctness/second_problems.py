@@ -11,9 +11,11 @@ import numpy as np
 from perflab.measure.correctness.outcome import Outcome
 from perflab.measure.correctness.sensitivity import F32, F64, distance
 from perflab.measure.correctness.tolerance import DOUBTFUL, INEXACT, INEXACT_UNITS, OK, WRONG, Expectation, ulp
-from perflab.measure.correctness.values import GRADED, INTEGERS, RANDOM, SPARSE, SPIKES, UNIFORM
+from perflab.measure.correctness.values import FALLING, GRADED, INTEGERS, RANDOM, RISING, SPARSE, SPIKES, UNIFORM
 
 STALE = "remembers an earlier result"
+ONLY_HERE = "right on these inputs only"
+MIN_REDUCTION = 16  # inputs for each output
 MIN_LONG_TERMS = 1024  # the rounding of a longer sum in float32 may be as large as one of its terms
 
 
@@ -25,6 +27,8 @@ class Examination(Protocol):
         """Whether the inputs are known to have no structure, such as symmetry, that a function may rely on."""
 
     def has_long_sums(self, is_suspect: bool) -> bool: ...
+
+    def is_reduction(self) -> bool: ...
 
     def attempt(self, values: str) -> Outcome | None:
         """Judge it on such values in the same buffers; None if they make no problem that tells."""
@@ -65,7 +69,7 @@ def _on_integers(expectation: Expectation) -> np.ndarray | None:
     if distance(precise).max() >= 2**24 or not np.array_equal(precise, precise.astype(np.complex64)):
         return None
     sensitivity.refine(4)
-    return INEXACT_UNITS[F32] * expectation.unit(slice(None), F32)
+    return INEXACT_UNITS * expectation.unit(slice(None), F32)
 
 
 def _on_zeros(expectation: Expectation) -> float | None:
@@ -105,7 +109,10 @@ def settle(outcome: Outcome, examination: Examination, is_thorough: bool) -> Out
         if examination.takes_any_values:
             return _convicted(graded, GRADED)
         if outcome.status == OK:
-            outcome = replace(outcome, message=f"right on these inputs, but with {GRADED}, {graded.message}")
+            outcome = replace(outcome, message=f"{ONLY_HERE}: with {GRADED}, {graded.message}")
+    for values in (RISING, FALLING) if is_thorough and examination.is_reduction() else ():
+        if (second := examination.attempt(values)) and second.status == WRONG and _is_a_fault(examination, values):
+            return _convicted(second, values)
     is_cleared = False
     if examination.has_long_sums(outcome.status != OK):
         for values in (INTEGERS, SPARSE, SPIKES):

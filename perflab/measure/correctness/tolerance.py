@@ -23,9 +23,9 @@ from perflab.measure.correctness.sensitivity import F16, F32, F64, THINNING, Sen
 OK, INEXACT, DOUBTFUL, WRONG = STATUSES = ("ok", "inexact", "doubtful", "wrong")
 FINAL_ULPS = 0.8  # rounding to nearest errs by half a ULP of the output type, and truncating by up to a whole one
 INEXACT_STEPS = 2.0  # of an integer output that was rounded twice
-# float64 has digits to spare: its widest band still ends a hundred times below what float32 can hold.
-OK_UNITS = {F16: 4, F32: 8, F64: 1024}
-INEXACT_UNITS = {F32: 256, F64: 2**20}
+OK_UNITS, INEXACT_UNITS = 8, 256
+# float64 has digits to spare. With these as well, its bands still end a hundred times below what float32 can hold.
+F64_OK_ULPS, F64_INEXACT_ULPS = 2**10, 2**20
 UNITS_PER_ROOT_TERM = 3  # the roundings of n terms add up like a random walk
 MAX_LOST_SHARE = 1 / 8  # a result that is further off has not kept one digit
 CHUNK = 1 << 18
@@ -111,8 +111,8 @@ class Expectation:
         got, wanted = actual[at], self.values[at]
         with np.errstate(all="ignore"):
             errors = np.abs(np.subtract(got, wanted, dtype=np.result_type(got, wanted, F64))).astype(F64, copy=False)
-            if got.dtype.kind in "iu" and wanted.dtype.kind in "iu":
-                return np.maximum(errors, got != wanted)  # float64 cannot tell the largest apart
+            if wanted.dtype.kind in "iu" and got.dtype.kind != "c":  # float64 cannot tell the largest apart
+                errors[(errors == 0) & (got.astype(wanted.dtype) != wanted)] = 1
             if not np.isfinite(errors.max(initial=0)):
                 special = ~np.isfinite(errors)
                 got, wanted = got[special], wanted[special]
@@ -163,7 +163,7 @@ class Expectation:
             allowance = self.allowance(at)
             if (errors <= allowance).all():
                 return OK, allowance
-        limit = allowance + self._slack(at, is_peer)
+        limit = allowance + self._slack(at, is_peer) + self._unprovable_cancellation(at, errors, allowance)
         if not self.is_exact and not (errors <= limit).all() and np.isfinite(errors).all():
             limit = limit + self.sensitivity.jumps[at] * (2 if self.is_float else 1)
         if (errors <= limit).all():
@@ -188,7 +188,7 @@ class Expectation:
     def _likely_rounding(self, at: Index, dtype: np.dtype) -> np.ndarray:
         terms = self.sensitivity.terms[at]
         underflow = terms * float(np.finfo(dtype).smallest_subnormal)
-        units = OK_UNITS[dtype] + UNITS_PER_ROOT_TERM * np.sqrt(terms)
+        units = OK_UNITS + UNITS_PER_ROOT_TERM * np.sqrt(terms)
         if dtype == F16:  # the only type in which sums of a usual length can lose every digit
             units = np.minimum(units, MAX_LOST_SHARE / float(np.finfo(np.float16).eps))
         return units * self.unit(at, dtype) + underflow
@@ -196,13 +196,15 @@ class Expectation:
     def allowance(self, at: Index = slice(None)) -> np.ndarray:
         values = self.values[at]
         given = np.zeros(values.shape)
-        if self.tolerance and (self.is_float or not self.tolerance.is_final):
-            given += self.tolerance.atol + self.tolerance.rtol * distance(values)
+        if self.tolerance:
+            given += self.tolerance.atol + self.tolerance.rtol * (self.is_float or self.is_quantised) * distance(values)
         if self.is_exact or (self.tolerance.is_final and self.is_float):
             return given
         if not self.is_float:
             return given + FINAL_ULPS * self.is_quantised
         rounding = self._likely_rounding(at, self.working)
+        if self.precision == F64:
+            rounding += F64_OK_ULPS * ulp(values, F64)
         if self.dtype == F16:
             rounding += (FINAL_ULPS if self.is_unrounded else 1) * ulp(values, F16)
         if not self.is_unrounded:  # a contestant is not to blame for being nearer the truth
@@ -216,20 +218,28 @@ class Expectation:
         if self.is_exact:
             return 0.0
         terms = self.sensitivity.terms[at]
-        units = INEXACT_UNITS[self.working] / np.where(
-            terms > 1, 4, 1
-        )  # in a sum, a narrower type's errors average out
+        units = np.where(terms > 1, INEXACT_UNITS / 4, INEXACT_UNITS)  # in a sum, a narrower type's errors average out
         slack = units * self.unit(at, self.working) + 2 * self.sensitivity.own_error[at]
         slack += terms * float(np.finfo(self.working).tiny)
         if self.precision == F16:
             slack += self._likely_rounding(at, F16)
-        # Cancellation near a zero of the function, where no second problem in a wider type could show it.
-        if not self.sensitivity.inputs:
-            slack += self._noise_floor(self.working)
-        elif self.working == F64:
-            sizes = distance(self.values[at])
-            slack += np.minimum(self._noise_floor(F64), np.where(sizes > 0, sizes / 1024, np.inf))
+        if self.precision == F64:
+            slack += F64_INEXACT_ULPS * ulp(self.values[at], F64)
         return slack
+
+    def _unprovable_cancellation(self, at: np.ndarray, errors: np.ndarray, allowance: np.ndarray) -> np.ndarray | float:
+        """Slack near a function's zeros, where there is no wider problem to show that an error there is rounding."""
+        if not self.is_float or self.is_exact:
+            return 0.0
+        if not self.sensitivity.inputs:
+            return INEXACT_UNITS * float(np.finfo(self.working).eps) * self._upper_quartile
+        if self.precision != F64:
+            return 0.0
+        # Cancellation takes digits away by degrees as values shrink. Flushing small ones to zero takes all or none.
+        sizes, floor = distance(self.values[at]), self._noise_floor(at, F64)
+        if ((errors > allowance) & (errors < sizes / 1024)).any():
+            return floor + F64_INEXACT_ULPS * float(np.finfo(np.float64).eps) * self._upper_quartile
+        return np.where(sizes > 0, 0, floor)
 
     def _doubt(self, at: np.ndarray, is_peer: bool) -> np.ndarray:
         """From the limit to the ceiling: roundings that all err the same way, or cancellation."""
@@ -241,10 +251,12 @@ class Expectation:
         worst_case = terms * float(np.finfo(self.precision).eps) / 2 * np.maximum(sizes, movement * np.sqrt(terms))
         if is_peer:
             return worst_case
-        return np.minimum(worst_case, MAX_LOST_SHARE * (sizes + movement)) + self._noise_floor(self.working)
+        return np.minimum(worst_case, MAX_LOST_SHARE * (sizes + movement)) + self._noise_floor(at, self.working)
 
-    def _noise_floor(self, dtype: np.dtype) -> float:
-        return 256 * float(np.finfo(dtype).eps) * self._upper_quartile
+    def _noise_floor(self, at: Index, dtype: np.dtype) -> np.ndarray:
+        """What is left where typical values cancel; at an exact zero, also after a square root, as in a distance."""
+        epsilon = float(np.finfo(dtype).eps)
+        return np.where(self.values[at] == 0, 4 * epsilon**0.5, INEXACT_UNITS * epsilon) * self._upper_quartile
 
     @cached_property
     def _upper_quartile(self) -> float:
@@ -269,6 +281,6 @@ class Expectation:
         if precise is None or self.precision == F64 or actual.shape != precise.shape:
             return False
         everything = slice(None)
-        bound = OK_UNITS[F32] * self.unit(everything, F32) + self._noise_floor(F64)
+        bound = OK_UNITS * self.unit(everything, F32) + self._noise_floor(everything, F64)
         bound += self.tolerance.atol + self.tolerance.rtol * distance(precise)
         return bool(((distance(actual, precise) <= bound) & (np.isfinite(actual) == np.isfinite(precise))).all())

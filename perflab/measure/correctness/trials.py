@@ -12,7 +12,7 @@ import numpy as np
 
 from perflab.measure.correctness.judge import declared_terms
 from perflab.measure.correctness.problems import operands, problem
-from perflab.measure.correctness.values import EXTREME, GRADED, INTEGERS, RANDOM, SCALES, SPECIAL, fill
+from perflab.measure.correctness.values import EXTREME, GRADED, INTEGERS, RANDOM, SCALES, SPECIAL, ZEROS, fill
 from perflab.model import DTYPES, QUANTISED, Arrays, Case, Operator, Shape
 
 AROUND_VECTORS = (*range(1, 10), *(width + step for width in (16, 32, 64, 128, 256) for step in (-1, 0, 1)))
@@ -97,13 +97,16 @@ def trials(
         chosen += [Trial(case) for case in cases((case.shape, sharper(case).params) for case in (*edges, *long))]
     if operator.any_values is not False:
         chosen += [Trial(case, GRADED) for case in (*varied, *long)]
+    # A user's operator may take bytes whatever its dtype is called; values that do not suit the inputs are left out.
+    if operator.any_values is None or (operator.any_values and dtype in QUANTISED):
+        chosen += [Trial(case, EXTREME, each) for case, each in product((*varied, *long), range(VARIANTS))]
     if operator.any_values is not False and dtype in QUANTISED:
         far_from_zero = cases((case.shape, params) for case in long for params in extreme_zero_points(case))
         chosen += [Trial(case, INTEGERS) for case in edges if sharper]  # for a kernel that takes no parameters
-        chosen += [Trial(case, EXTREME, each) for case, each in product((*varied, *long), range(VARIANTS))]
         chosen += [Trial(case, EXTREME, each) for case in far_from_zero if is_longest(case) for each in range(VARIANTS)]
     elif operator.any_values is not False and not value_range:
         chosen += [Trial(case, INTEGERS) for case in (*varied, *long) if terms(case) > 1]
+        chosen += [Trial(case, ZEROS) for case in varied]
         chosen += [Trial(case, SPECIAL, each) for case, each in product(varied, range(VARIANTS))]
         scales = [(values, variant) for values, factors in SCALES.items() for variant in range(len(factors))]
         scales = [(values, variant) for values, variant in scales if dtype != "f16" or not variant]  # beyond its range
