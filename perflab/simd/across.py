@@ -1,20 +1,27 @@
 """Primitives that move or combine numbers across lanes."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core.errors import TypingError
+from numba.extending import lower_builtin, type_callable
 
+from perflab.simd.lanewise import larger, smaller
 from perflab.simd.target import ARM, ARM_BYTE_DOT, FEATURES, REGISTER_BYTES, X86, X86_BYTE_DOT
 from perflab.simd.vector import (
     I32,
+    ConstantType,
     Type,
     Typed,
     Vector,
     call,
     constant,
+    fill_type,
     filled,
+    filling,
     first_lanes,
     is_float,
     primitive,
@@ -24,32 +31,66 @@ from perflab.simd.vector import (
 )
 
 
-@primitive
-def sum_lanes(typing: Any, vector: Vector) -> Typed:
-    """The sum of the lanes, in their own type: the upper half is added to the lower until one is left."""
+def _reduction(vector: Type, combine: Callable[..., ir.Value]) -> Typed:
+    """Combine the upper half of the lanes with the lower until one is left."""
+    if not isinstance(vector, Vector):
+        raise TypingError(f"expected a vector, not {vector}")
 
     def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
         value = args[0]
         while half := value.type.count // 2:
-            add = builder.fadd if is_float(value) else builder.add
-            value = add(shuffle(builder, value, range(half)), shuffle(builder, value, range(half, 2 * half)))
+            lower, upper = shuffle(builder, value, range(half)), shuffle(builder, value, range(half, 2 * half))
+            value = combine(builder, vector.dtype, lower, upper)
         return builder.extract_element(value, I32(0))
 
     return vector.dtype(vector), generate
 
 
 @primitive
-def keep_first(typing: Any, vector: Vector, count: Type) -> Typed:
-    """The first `count` lanes, and zero in the rest."""
+def sum_lanes(typing: Any, vector: Vector) -> Typed:
+    """The sum of the lanes, in their own type: the upper half is added to the lower until one is left."""
+    return _reduction(vector, lambda builder, dtype, x, y: (builder.fadd if is_float(x) else builder.add)(x, y))
 
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        return builder.select(first_lanes(builder, args[1], vector.lanes), args[0], args[0].type(None))
 
-    return vector(vector, types.intp), generate
+@primitive
+def max_lanes(typing: Any, vector: Vector) -> Typed:
+    """The largest lane; NaN if any is NaN. Of 0.0 and -0.0, either. Of a mask, whether any lane is true."""
+    return _reduction(vector, larger)
+
+
+@primitive
+def min_lanes(typing: Any, vector: Vector) -> Typed:
+    """The smallest lane; NaN if any is NaN. Of 0.0 and -0.0, either. Of a mask, whether every lane is true."""
+    return _reduction(vector, smaller)
+
+
+@type_callable(operator.getitem)
+def _type_lane(typing: Any) -> Callable[[Type, Type], Type | None]:
+    return lambda vector, lane: vector.dtype if isinstance(vector, Vector) and isinstance(lane, types.Integer) else None
+
+
+@lower_builtin(operator.getitem, Vector, types.Integer)
+def _lane(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+    """`vector[i]` is lane `i % lanes`, so -1 is the last."""
+    vector, index = signature.args
+    lane = context.cast(builder, args[1], index, types.intp)
+    return builder.extract_element(args[0], builder.and_(lane, lane.type(vector.lanes - 1)))
+
+
+@primitive
+def keep_first(typing: Any, vector: Vector, count: Type, fill: Type = types.none) -> Typed:
+    """The first `count` lanes, and `fill`, or zero, in the rest."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        rest = filling(builder, args[0].type, signature.args[2], args[2])
+        return builder.select(first_lanes(builder, args[1], vector.lanes), args[0], rest)
+
+    return vector(vector, types.intp, fill_type(vector, fill)), generate
 
 
 # x86's one-register permutations, by the bits of a lane and of the register, with the feature that each needs.
 _X86_PERMUTES = {
+    (64, 512): ("avx512f", "llvm.x86.avx512.permvar.di.512"),
     (32, 512): ("avx512f", "llvm.x86.avx512.permvar.si.512"),
     (32, 256): ("avx2", "llvm.x86.avx2.permd"),
     (8, 512): ("avx512vbmi", "llvm.x86.avx512.permvar.qi.512"),
@@ -72,28 +113,37 @@ def _permute_bytes(builder: ir.IRBuilder, shuffler: str, vector: ir.Value, picks
     return result
 
 
+def permuted(builder: ir.IRBuilder, vector: ir.Value, order: ir.Value) -> ir.Value:
+    count, bits = order.type.count, order.type.element.width
+    lane = vector.type.element
+    as_wide = lane in (order.type.element, {32: ir.FloatType(), 64: ir.DoubleType()}.get(bits))
+    feature, name = _X86_PERMUTES.get((bits, bits * count), ("", ""))
+    byte_feature, shuffler = _X86_BYTE_SHUFFLES.get(bits * count, ("", ""))
+    picks = builder.and_(order, filled(order.type, count - 1))
+    if as_wide and feature in FEATURES:
+        return builder.bitcast(
+            call(builder, name, picks.type, [builder.bitcast(vector, picks.type), picks]), vector.type
+        )
+    if as_wide and bits == 8 and byte_feature in FEATURES:
+        return _permute_bytes(builder, shuffler, vector, picks)
+    if as_wide and (bits, count) == (64, 4) and "avx2" in FEATURES:  # which moves each lane as two halves
+        halves = ir.VectorType(I32, 8)
+        twice = shuffle(builder, builder.bitcast(builder.add(picks, picks), halves), [0, 0, 2, 2, 4, 4, 6, 6])
+        moved = permuted(builder, builder.bitcast(vector, halves), builder.or_(twice, halves([0, 1] * 4)))
+        return builder.bitcast(moved, vector.type)
+    result = vector
+    for place in map(I32, range(count)):
+        picked = builder.extract_element(vector, builder.extract_element(picks, place))
+        result = builder.insert_element(result, picked, place)
+    return result
+
+
 @primitive
 def permute(typing: Any, vector: Vector, order: Vector) -> Typed:
     """Lane i is `vector[order[i] % lanes]`. Fast for one register and an order as wide as the lanes."""
     if not isinstance(order.dtype, types.Integer) or order.lanes != vector.lanes:
         raise TypingError(f"the order for {vector} must be {vector.lanes} integers, not {order}")
-    bits = vector.dtype.bitwidth
-    feature, name = _X86_PERMUTES.get((bits, bits * vector.lanes), ("", ""))
-    byte_feature, shuffler = _X86_BYTE_SHUFFLES.get(bits * vector.lanes, ("", ""))
-
-    def generate(context: Any, builder: ir.IRBuilder, _: Any, args: Any) -> ir.Value:
-        result, picks = args[0], builder.and_(args[1], filled(args[1].type, vector.lanes - 1))
-        if feature in FEATURES and order.dtype.bitwidth == bits:
-            moved = call(builder, name, picks.type, [builder.bitcast(result, picks.type), picks])
-            return builder.bitcast(moved, result.type)
-        if byte_feature in FEATURES and order.dtype.bitwidth == bits == 8:
-            return _permute_bytes(builder, shuffler, result, picks)
-        for lane in map(I32, range(vector.lanes)):
-            picked = builder.extract_element(args[0], builder.extract_element(picks, lane))
-            result = builder.insert_element(result, picked, lane)
-        return result
-
-    return vector(vector, order), generate
+    return vector(vector, order), lambda context, builder, _, args: permuted(builder, *args)
 
 
 def _native_dot(builder: ir.IRBuilder, pair: tuple[Type, Type], sums: Any, a: Any, b: Any) -> ir.Value | None:
@@ -200,7 +250,7 @@ def _turned_square(builder: ir.IRBuilder, rows: list[ir.Value], span: int) -> li
 
 
 @primitive
-def transpose(typing: Any, vectors: Type, count: Type = types.none) -> Typed:
+def transpose(typing: Any, vectors: Type, count: ConstantType = types.none) -> Typed:
     """Transpose in place `count` vectors from `local`: first comes lane 0 of each, then lane 1 of each, and so on.
 
     By default they are a square: as many as each has lanes.
@@ -227,7 +277,7 @@ def _lower_halves(size: int, half: int, block: int) -> list[int]:
 
 
 @primitive
-def sum_each(typing: Any, vectors: Type, count: Type = types.none) -> Typed:
+def sum_each(typing: Any, vectors: Type, count: ConstantType = types.none) -> Typed:
     """Lane i is `sum_lanes(vectors[i])`, at a fraction of the cost. `count` is as for `transpose`."""
     number = _how_many(vectors, count)
     size, in_128_bits = vectors.dtype.lanes, 128 // vectors.dtype.dtype.bitwidth

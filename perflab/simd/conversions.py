@@ -9,7 +9,20 @@ from numba import types
 from numba.core.errors import TypingError
 
 from perflab.simd.target import CONVERTS_HALF
-from perflab.simd.vector import I32, Type, Typed, Vector, call, filled, lane_type, primitive, shaped, suffix, with_lanes
+from perflab.simd.vector import (
+    I32,
+    I64,
+    Type,
+    Typed,
+    Vector,
+    call,
+    filled,
+    lane_type,
+    primitive,
+    shaped,
+    suffix,
+    with_lanes,
+)
 
 F32, I16 = ir.FloatType(), ir.IntType(16)
 
@@ -65,14 +78,19 @@ def _between(old: Type, new: Type, value: Type, emit: Callable[[ir.IRBuilder, ir
 
 @primitive
 def round_to_int(typing: Any, value: Type) -> Typed:
-    """float32 to the nearest int32, halves to even, for sizes up to 2**22. Clamp larger values and NaN first."""
+    """To the nearest integer, halves to even: float32 to int32 for sizes up to 2**22, float64 to int64 up to 2**51.
+
+    Clamp larger values and NaN first.
+    """
+    double = lane_type(value) == types.float64
+    old, new, digits = (types.float64, types.int64, 52) if double else (types.float32, types.int32, 23)
 
     def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
-        # Near 1.5 * 2**23 floats are one apart, so the addition rounds and the low bits are the answer.
-        magic, whole = filled(x.type, 1.5 * 2**23), shaped(I32, x)
+        # Near 1.5 * 2**digits floats are one apart, so the addition rounds and the low bits are the answer.
+        magic, whole = filled(x.type, 1.5 * 2**digits), shaped(ir.IntType(new.bitwidth), x)
         return builder.sub(builder.bitcast(builder.fadd(x, magic), whole), builder.bitcast(magic, whole))
 
-    return _between(types.float32, types.int32, value, emit)
+    return _between(old, new, value, emit)
 
 
 @primitive
@@ -96,11 +114,24 @@ def from_half(typing: Any, bits: Type) -> Typed:
     return _between(types.uint16, types.float32, bits, emit)
 
 
+def _round_to_odd(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """float64 to float32 towards zero, with the last bit set if that is inexact. Rounding it again adds no error."""
+    nearest, whole = builder.fptrunc(x, shaped(F32, x)), shaped(I32, x)
+    back = builder.fpext(nearest, x.type)
+    inexact = builder.fcmp_ordered("!=", back, x)
+    grew = builder.icmp_unsigned(">", *(builder.bitcast(each, shaped(I64, x)) for each in (back, x)))
+    truncated = builder.sub(builder.bitcast(nearest, whole), builder.zext(builder.and_(inexact, grew), whole))
+    return builder.bitcast(builder.or_(truncated, builder.zext(inexact, whole)), nearest.type)
+
+
 @primitive
 def to_half(typing: Any, value: Type) -> Typed:
-    """float32 to the bits of the nearest float16, halves to even. Too large becomes infinity; NaN stays NaN."""
+    """A float to the bits of the nearest float16, halves to even. Too large becomes infinity; NaN stays NaN."""
+    double = lane_type(value) == types.float64
 
     def emit(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+        if double:
+            x = _round_to_odd(builder, x)
         whole = shaped(I32, x)
         if CONVERTS_HALF:
             return builder.bitcast(builder.fptrunc(x, shaped(ir.HalfType(), x)), shaped(I16, x))
@@ -116,4 +147,4 @@ def to_half(typing: Any, value: Type) -> Typed:
         result = builder.select(builder.icmp_signed(">", size, number(0x7F800000)), number(0x7E00), result)
         return builder.trunc(builder.or_(result, builder.lshr(builder.xor(wide, size), number(16))), shaped(I16, x))
 
-    return _between(types.float32, types.uint16, value, emit)
+    return _between(types.float64 if double else types.float32, types.uint16, value, emit)

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache, wraps
 from types import FunctionType
-from typing import Annotated, Any
+from typing import Any
 
 from llvmlite import ir
 from numba import types
@@ -17,11 +17,12 @@ from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.core.untyped_passes import IRProcessing
 
 from perflab.simd.counting import counting, is_unrolled
-from perflab.simd.vector import Type, Typed, primitive
+from perflab.simd.folding import FoldInHelpers
+from perflab.simd.vector import Constant, Type, Typed, primitive
 
-Constant = Annotated[int, "known at compile time, so it can be a number of lanes"]
 Function = Callable[..., Any]
 
 
@@ -37,7 +38,7 @@ def _say_how_to_unroll(function: ir.Function) -> None:
             block.terminator.set_metadata("llvm.loop", loop)
 
 
-class _Unoptimised(JITCodeLibrary):
+class Unoptimised(JITCodeLibrary):
     def add_ir_module(self, module: ir.Module) -> None:
         for function in module.functions:
             _say_how_to_unroll(function)
@@ -51,6 +52,14 @@ class _Unoptimised(JITCodeLibrary):
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _HelperCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list[Any]:
+        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.add_pass_after(FoldInHelpers, IRProcessing)
+        passes.finalize()
+        return [passes]
 
 
 def _with_lean_ranges(function: Function) -> Function:
@@ -67,9 +76,17 @@ def _translate(function: Function, arguments: tuple[Type, ...], attribute: str) 
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model, flags.forceinline = "numpy", attribute == "alwaysinline"
     context = cpu_target.target_context
-    library = _Unoptimised(context.codegen(), function.__qualname__)
+    library = Unoptimised(context.codegen(), function.__qualname__)
     result = compiler.compile_extra(
-        cpu_target.typing_context, context, function, arguments, None, flags, {}, library=library
+        cpu_target.typing_context,
+        context,
+        function,
+        arguments,
+        None,
+        flags,
+        {},
+        library=library,
+        pipeline_class=_HelperCompiler,
     )
     library.finalize()
     library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)

@@ -2,6 +2,8 @@
 
 `+ - *` wrap around on integers and follow IEEE 754 on floats; `/` is for floats; `& | ^ << >>` are for integers,
 with a shift below the lane's width. Comparisons give a mask for `where`, and with NaN only `!=` is true.
+`-x` and `abs(x)` change only a float's sign bit, and wrap on integers, so the most negative one stays as it is.
+`~` flips every bit of an integer, or every lane of a mask.
 """
 
 import operator
@@ -14,7 +16,19 @@ from numba.core.errors import TypingError
 from numba.extending import lower_builtin, type_callable
 
 from perflab.simd.target import X86
-from perflab.simd.vector import Type, Typed, Vector, broadcast, call, is_float, lane_type, primitive, suffix, with_lanes
+from perflab.simd.vector import (
+    I1,
+    Type,
+    Typed,
+    Vector,
+    broadcast,
+    call,
+    is_float,
+    lane_type,
+    primitive,
+    suffix,
+    with_lanes,
+)
 
 
 def _common(*operands: Type) -> Type:
@@ -49,7 +63,7 @@ def _lanewise(emit: Callable[..., ir.Value], *operands: Type) -> Typed:
 def _compare(builder: ir.IRBuilder, dtype: Type, relation: str, x: ir.Value, y: ir.Value) -> ir.Value:
     if is_float(x):
         return (builder.fcmp_unordered if relation == "!=" else builder.fcmp_ordered)(relation, x, y)
-    return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(relation, x, y)
+    return (builder.icmp_signed if dtype in types.signed_domain else builder.icmp_unsigned)(relation, x, y)
 
 
 def _extreme(relation: str, llvm_name: str) -> Callable[..., ir.Value]:
@@ -63,16 +77,19 @@ def _extreme(relation: str, llvm_name: str) -> Callable[..., ir.Value]:
     return emit
 
 
+larger, smaller = _extreme(">", "maximum"), _extreme("<", "minimum")
+
+
 @primitive
 def maximum(typing: Any, x: Type, y: Type) -> Typed:
     """The larger; NaN if either is NaN. Of 0.0 and -0.0, either."""
-    return _lanewise(_extreme(">", "maximum"), x, y)
+    return _lanewise(larger, x, y)
 
 
 @primitive
 def minimum(typing: Any, x: Type, y: Type) -> Typed:
     """The smaller; NaN if either is NaN. Of 0.0 and -0.0, either."""
-    return _lanewise(_extreme("<", "minimum"), x, y)
+    return _lanewise(smaller, x, y)
 
 
 @primitive
@@ -142,3 +159,30 @@ for _name, _on_floats, _on_integers in (
     _define(getattr(operator, f"__i{_name}__"), _on_floats, _on_integers)
 for _name, _relation in {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "ge": ">=", "gt": ">"}.items():
     _define(getattr(operator, _name), relation=_relation)
+
+
+def _define_unary(function: Any, lane_kinds: tuple[type, ...], emit: Callable[..., ir.Value]) -> None:
+    def result_type(x: Type) -> Type | None:
+        return x if isinstance(x, Vector) and isinstance(x.dtype, lane_kinds) else None
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        return emit(builder, signature.return_type.dtype, args[0])
+
+    type_callable(function)(lambda typing: result_type)
+    lower_builtin(function, Vector)(generate)
+
+
+def _negative(builder: ir.IRBuilder, dtype: Type, x: ir.Value) -> ir.Value:
+    return builder.fneg(x) if is_float(x) else builder.sub(x.type(None), x)
+
+
+def _absolute(builder: ir.IRBuilder, dtype: Type, x: ir.Value) -> ir.Value:
+    if is_float(x):
+        return call(builder, f"llvm.fabs.{suffix(x.type)}", x.type, [x])
+    poison_on_wrap = I1(0)
+    return call(builder, f"llvm.abs.{suffix(x.type)}", x.type, [x, poison_on_wrap]) if dtype.signed else x
+
+
+_define_unary(operator.neg, (types.Integer, types.Float), _negative)
+_define_unary(abs, (types.Integer, types.Float), _absolute)
+_define_unary(operator.invert, (types.Integer, types.Boolean), lambda builder, dtype, x: builder.not_(x))

@@ -13,16 +13,22 @@ from numba.core.errors import TypingError
 
 from perflab.simd.target import AVX512, REGISTER_BYTES, X86
 from perflab.simd.vector import (
+    I1,
     I8,
     I32,
     I64,
+    ConstantType,
     Type,
     Typed,
     Vector,
     call,
     constant,
+    fill_type,
+    filled,
+    filling,
     first_lanes,
     primitive,
+    shaped,
     suffix,
     vector_of,
 )
@@ -119,7 +125,7 @@ def address(typing: Any, base: Type, index: Type) -> Typed:
 
 
 @primitive
-def local(typing: Any, like: Type, count: Type) -> Typed:
+def local(typing: Any, like: Type, count: ConstantType) -> Typed:
     """A pointer to `count` unset values of the type of `like`, which last until the function returns.
 
     They are on the stack, so keep them to a few KiB; if every index is a constant, they stay in registers.
@@ -135,7 +141,7 @@ def local(typing: Any, like: Type, count: Type) -> Typed:
 
 
 @primitive
-def load(typing: Any, base: Type, index: Type, lanes: Type) -> Typed:
+def load(typing: Any, base: Type, index: Type, lanes: ConstantType) -> Typed:
     """The `lanes` numbers that start at a place."""
     result = vector_of(base.dtype, lanes)
 
@@ -146,27 +152,60 @@ def load(typing: Any, base: Type, index: Type, lanes: Type) -> Typed:
 
 
 @primitive
-def load_first(typing: Any, base: Type, index: Type, count: Type, lanes: Type) -> Typed:
-    """Like `load`, but only the first `count` lanes are read; the rest are zero. Any `count` is allowed."""
+def load_first(
+    typing: Any, base: Type, index: Type, count: Type, lanes: ConstantType, fill: Type = types.none
+) -> Typed:
+    """Like `load`, but only the first `count` lanes are read; the rest are `fill`, or zero. Any `count` is allowed."""
     result = vector_of(base.dtype, lanes)
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
         kind = context.get_value_type(result)
         source = _locate(context, builder, signature, args, kind)
+        rest = filling(builder, kind, signature.args[4], args[4])
         if AVX512:
             mask = first_lanes(builder, args[2], kind.count)
-            return call(builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, [source, I32(1), mask, kind(None)])
+            return call(builder, f"llvm.masked.load.{suffix(kind)}.p0", kind, [source, I32(1), mask, rest])
         value, staged = _on_stack(builder, kind), _on_stack(builder, kind)
         with builder.if_else(builder.icmp_signed(">=", args[2], I64(kind.count)), likely=True) as (whole, ragged):
             with whole:
                 builder.store(builder.load(source, align=1), value, align=1)
             with ragged:
-                builder.store(kind(None), staged, align=1)
+                builder.store(rest, staged, align=1)
                 _copy_some(builder, staged, source, args[2], kind)
                 builder.store(builder.load(staged, align=1), value, align=1)
         return builder.load(value, align=1)
 
-    return result(base, _index_type(base, index), types.intp, lanes), generate
+    return result(base, _index_type(base, index), types.intp, lanes, fill_type(result, fill)), generate
+
+
+class _Pointers(ir.Instruction):
+    """`getelementptr` with a vector of offsets, which llvmlite cannot spell."""
+
+    def __init__(self, builder: ir.IRBuilder, start: ir.Value, offsets: ir.Value) -> None:
+        super().__init__(builder.block, shaped(start.type, offsets), "getelementptr", [start, offsets])
+        builder._insert(self)
+
+    def descr(self, text: list[str]) -> None:
+        operands = ", ".join(f"{each.type} {each.get_reference()}" for each in self.operands)
+        text.append(f"getelementptr {self.operands[0].type.pointee}, {operands}\n")
+
+
+@primitive
+def gather(typing: Any, base: Type, index: Type, offsets: Type) -> Typed:
+    """Lane i is the number that lies `offsets[i]` elements after a place, or before it if that is negative."""
+    if not isinstance(offsets, Vector) or not isinstance(offsets.dtype, types.Integer):
+        raise TypingError(f"`gather` needs a vector of integer offsets, not {offsets}")
+    result = Vector(base.dtype, offsets.lanes)
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> ir.Value:
+        kind = context.get_value_type(result)
+        signed = args[2] if offsets.dtype.signed else builder.zext(args[2], shaped(I64, args[2]))
+        places = _Pointers(builder, _locate(context, builder, signature, args, kind.element), signed)
+        every_lane = filled(shaped(I1, signed), 1)
+        name = f"llvm.masked.gather.{suffix(kind)}.v{kind.count}p0"
+        return call(builder, name, kind, [places, I32(1), every_lane, kind(None)])
+
+    return result(base, _index_type(base, index), offsets), generate
 
 
 @primitive

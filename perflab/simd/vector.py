@@ -1,7 +1,7 @@
 """The vector type, and the few LLVM idioms that its primitives share."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from llvmlite import ir
@@ -14,6 +14,8 @@ from perflab.simd.target import REGISTER_BYTES
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 Type = Any  # a Numba type; which attributes it has depends on its kind
+Constant = Annotated[int, "known at compile time, so it can be a number of lanes"]  # marks a helper's parameter
+ConstantType = Annotated[Type, "of a value that is known at compile time"]  # marks a primitive's
 # What a primitive returns when Numba asks about a call: its signature, and how to emit it.
 Typed = tuple[Any, Callable[..., Any]]
 
@@ -49,7 +51,7 @@ def with_lanes(dtype: Type, like: Type) -> Type:
 
 def constant(value: Type, what: str) -> int:
     if not isinstance(value, types.IntegerLiteral):
-        raise TypingError(f"{what} must be known at compile time: use a number, a global or simd.lanes(x)")
+        raise TypingError(f"{what} must be known at compile time: use numbers, globals and simd.lanes(x)")
     return value.literal_value
 
 
@@ -104,14 +106,27 @@ def first_lanes(builder: ir.IRBuilder, count: ir.Value, total: int) -> ir.Value:
     return builder.bitcast(builder.trunc(bits, ir.IntType(total)), ir.VectorType(I1, total))
 
 
+def fill_type(vector: Vector, fill: Type) -> Type:
+    """The type that a fill value is cast to, or none if it was left out."""
+    if fill == types.none:
+        return fill
+    if not isinstance(fill, types.Integer | type(vector.dtype)):
+        raise TypingError(f"cannot fill {vector} with {fill}")
+    return vector.dtype
+
+
+def filling(builder: ir.IRBuilder, kind: ir.VectorType, fill: Type, value: ir.Value) -> ir.Value:
+    return kind(None) if fill == types.none else broadcast(builder, value, kind.count)
+
+
 @primitive
-def splat(typing: Any, value: Type, lanes: Type) -> Typed:
+def splat(typing: Any, value: Type, lanes: ConstantType) -> Typed:
     """A vector with `value` in every lane, of the type of `value`."""
     result = vector_of(types.unliteral(value), lanes)
     return result(result.dtype, lanes), lambda context, builder, _, args: broadcast(builder, args[0], result.lanes)
 
 
-def lanes(of: Any, registers: int = 1) -> int:
+def lanes(of: Any, registers: Constant = 1) -> int:
     """How many numbers of a dtype (or an array's dtype) fill so many registers. In a kernel, a constant."""
     return registers * REGISTER_BYTES // np.dtype(of.dtype if isinstance(of, np.ndarray) else of).itemsize
 

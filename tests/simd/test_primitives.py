@@ -38,7 +38,7 @@ def arithmetic(x, y, out):
             simd.store(out, (8 + row, i), simd.where(mask, a, 1))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.uint8, np.int8])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint8, np.int8])
 @np.errstate(all="ignore")
 def test_arithmetic_and_comparisons(dtype):
     x, y, out = sample(dtype), sample(dtype), np.empty((14, 256), dtype)
@@ -66,6 +66,23 @@ def test_bitwise(dtype):
     assert_array_equal(out, [x & y, x | y, x ^ y, x << 3, x >> 3])
 
 
+def unary(x, out):
+    for i in range(0, x.size, 16):
+        a = simd.load(x, i, 16)
+        simd.store(out, (0, i), -a)
+        simd.store(out, (1, i), abs(a))
+        simd.store(out, (2, i), simd.where(~(a > 1), a, 1))
+        simd.store(out, (3, i), simd.bitcast(~simd.bitcast(a, np.uint8), x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.uint16])
+def test_negation_abs_and_not(dtype):
+    x, out = sample(dtype), np.empty((4, 256), dtype)
+    specialise(unary, x, out)()
+    expected = np.array([-x, abs(x), np.where(~(x > 1), x, 1), (~x.view(np.uint8)).view(dtype)])
+    assert_array_equal(out.view(np.uint8), expected.view(np.uint8))
+
+
 def floats(x, y, quotients, rounded, bits):
     for i in range(0, x.size, LANES):
         simd.store(quotients, i, simd.load(x, i, LANES) / simd.load(y, i, LANES))
@@ -81,6 +98,27 @@ def test_division_rounding_and_bitcast():
     assert_array_equal(quotients, x / y)
     assert_array_equal(rounded, np.rint(x))
     assert_array_equal(bits, y.view(np.uint8))
+
+
+def from_doubles(x, rounded, narrowed):
+    for i in range(0, x.size, 4):
+        simd.store(rounded, (0, i), simd.round_to_int(simd.load(x, i, 4)))
+        simd.store(narrowed, (0, i), simd.to_half(simd.load(x, i, 4)))
+    for i in range(x.size):
+        rounded[1, i] = simd.round_to_int(x[i])
+        narrowed[1, i] = simd.to_half(x[i])
+
+
+@np.errstate(all="ignore")
+def test_float64_is_rounded_once():
+    exact = ALL_HALVES.view(np.float16).astype(np.float64)
+    ties = np.r_[(exact[:-1] + exact[1:]) / 2, 65520, 2**51 - 0.5, 1.5 - 2**51, 1e300, -1e-300]
+    x = np.r_[ties, np.nextafter(ties, -np.inf), np.nextafter(ties, np.inf), SPECIAL]
+    rounded, narrowed = np.empty((2, x.size), np.int64), np.empty((2, x.size), np.float16)
+    specialise(from_doubles, x, rounded, narrowed)()
+    assert_array_equal(narrowed, [x.astype(np.float16)] * 2)
+    in_range = abs(x) <= 2**51
+    assert_array_equal(rounded[:, in_range], [np.rint(x[in_range])] * 2)
 
 
 def converting(x, out):
@@ -123,21 +161,25 @@ def test_every_half_and_every_tie_between_two():
     assert_array_equal(np.signbit(narrowed[0, numbers]), np.signbit(singles[numbers]))
 
 
-def partial(x, count, loaded, stored, kept):
+def partial(x, count, loaded, stored, kept, filled):
     width = simd.lanes(x, 2)
+    simd.store(filled, (0, 0), simd.load_first(x, 0, count, width, fill=200))
+    simd.store(filled, (1, 0), simd.keep_first(simd.load_first(x, 0, count, width), count, 200))
     simd.store(loaded, 0, simd.load_first(x, 0, count, width))
     simd.store_first(stored, 0, count, simd.splat(simd.convert(7, x), width))
     simd.store(kept, 0, simd.keep_first(simd.splat(simd.convert(7, x), width), count))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.uint16, np.uint8])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.uint16, np.uint8])
 def test_partial_vectors_touch_nothing_else(dtype):
     width, arenas = simd.lanes(dtype, 2), (Arena(0), Arena(0))
     for count in (-(2**40), -1, *range(width + 2), 2**40):
         size = min(max(count, 0), width)
         x, stored = (arena.place(np.arange(1, size + 1, dtype=dtype), AT_END) for arena in arenas)
         loaded, kept = np.ones((2, width), dtype)
-        specialise(partial, x, count, loaded, stored, kept)()
+        filled = np.ones((2, width), dtype)
+        specialise(partial, x, count, loaded, stored, kept, filled)()
+        assert_array_equal(filled, [np.pad(x, (0, width - size), constant_values=200)] * 2)
         assert_array_equal(loaded, np.pad(x, (0, width - size)))
         assert_array_equal(stored, [7] * size)
         assert_array_equal(kept, [7] * size + [0] * (width - size))
@@ -181,7 +223,7 @@ def rearranging(x, order, out):
     return simd.sum_lanes(simd.load(x, 0, simd.lanes(x, 2)))
 
 
-@pytest.mark.parametrize(("dtype", "index"), [(np.float32, np.int32), (np.int8, np.uint8)])
+@pytest.mark.parametrize(("dtype", "index"), [(np.float32, np.int32), (np.float64, np.int64), (np.int8, np.uint8)])
 def test_permute_and_sum_lanes(dtype, index):
     width = simd.lanes(dtype)
     x, order, out = RNG.integers(-99, 99, 2 * width).astype(dtype), sample(index)[:width], np.empty(width, dtype)
@@ -189,18 +231,56 @@ def test_permute_and_sum_lanes(dtype, index):
     assert_array_equal(out, x[order % width])
 
 
+def picking(x, out):
+    for row in range(len(x)):
+        vector = simd.load(x, (row, 0), 16)
+        out[0, row] = simd.max_lanes(vector)
+        out[1, row] = simd.min_lanes(vector)
+        out[2, row] = simd.max_lanes(vector > 0)
+        out[3, row] = simd.min_lanes(vector > 0)
+        out[4, row] = vector[row]
+        out[5, row] = vector[-1]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.uint32])
+def test_extremes_and_single_lanes(dtype):
+    special = np.ones((32, 16), dtype)
+    special[range(16), range(16)] = np.nan if np.dtype(dtype).kind == "f" else 0
+    special[16:] = np.nan_to_num(sample(dtype)).reshape(16, 16)
+    x, out = np.r_[special, np.ones((1, 16), dtype), np.zeros((1, 16), dtype)], np.empty((6, 34), dtype)
+    specialise(picking, x, out)()
+    rows = np.arange(34)
+    assert_array_equal(out, [x.max(1), x.min(1), (x > 0).any(1), (x > 0).all(1), x[rows, rows % 16], x[:, -1]])
+
+
+def gathering(x, offsets, out):
+    for i in range(0, offsets.size, LANES):
+        simd.store(out, i, simd.gather(x, (1, 0), simd.load(offsets, i, LANES)))
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("f4", "i4"), ("f8", "i8"), ("u1", "i1"), ("i2", "u1")])
+def test_gather(dtype, offset):
+    x, out = sample(np.dtype(dtype), 512), np.empty(256, dtype)
+    offsets = RNG.permutation(np.arange(-128, 128)).astype(offset)
+    specialise(gathering, x.reshape(2, 256), offsets, out)()
+    assert_array_equal(out, x[256 + offsets.astype(int)])
+
+
 def transposing(x, sums):
-    square = simd.local(simd.load(x, 0, LANES), LANES)
-    for row in range(LANES):
-        square[row] = simd.load(x, (row, 0), LANES)
+    width = simd.lanes(x)
+    square = simd.local(simd.load(x, 0, width), width)
+    for row in range(width):
+        square[row] = simd.load(x, (row, 0), width)
     simd.store(sums, 0, simd.sum_each(square))
     simd.transpose(square)
-    for row in range(LANES):
+    for row in range(width):
         simd.store(x, (row, 0), square[row])
 
 
-def test_transpose_and_sum_each():
-    x, sums = RNG.integers(999, size=(LANES, LANES)).astype(np.float32), np.empty(LANES, np.float32)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_transpose_and_sum_each(dtype):
+    width = simd.lanes(dtype)
+    x, sums = RNG.integers(999, size=(width, width)).astype(dtype), np.empty(width, dtype)
     before = x.copy()
     specialise(transposing, x, sums)()
     assert_array_equal(x, before.T)
@@ -288,6 +368,12 @@ def test_whole_registers_are_emitted():
     [
         (lambda x: simd.load(x, 0, 12), "power of two"),
         (lambda x: simd.load(x, 0, x.size), "known at compile time"),
+        (lambda x: simd.load(x, 0, 2 * x.size), "known at compile time"),
+        (lambda x: simd.load(x, 0, 3 * LANES), "power of two"),
+        (lambda x: simd.load(x, 0, LANES // 0), "by zero"),
+        (lambda x: simd.gather(x, 0, simd.load(x, 0, 4)), "integer offsets"),
+        (lambda x: simd.keep_first(simd.splat(1, 4), 2, np.inf), "cannot fill"),
+        (lambda x: simd.max_lanes(x), "expected a vector"),
         (lambda x: simd.load(x[::2], 0, 4), "contiguous"),
         (lambda x: simd.load(x, 0, 4) + simd.load(x, 0, 8), "cannot mix"),
         (lambda x: simd.store(x, 0, simd.splat(1, 4)), "cannot store"),
