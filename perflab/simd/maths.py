@@ -21,7 +21,6 @@ LN2 = 0.6931471805599453
 # ln 2 as a sum. The first part is short, so that its product with any exponent is exact even without FMA.
 LN2_PARTS = {32: (0.693145751953125, 1.4286068203094173e-06), 64: (0.6931471803691238, 1.9082149292705877e-10)}
 # Beyond these sizes the result rounds to its limit.
-EXP_REACH = {32: 105.0, 64: 746.0}
 TANH_REACH = {32: 10.0, 64: 20.0}
 ERF_REACH = {32: 3.99, 64: 6.0}
 
@@ -142,7 +141,8 @@ def exp(x: Lanes) -> Lanes:
     """Within 1.5 ULP. It overflows to infinity, and underflows through the subnormals to 0; `exp(0)` is 1."""
     if x.limits.bits == 32 and _is_avx512(x):
         return _exp_by_table(x)
-    reach = EXP_REACH[x.limits.bits]
+    # At the lower end both powers below are exactly 0. A product that underflows to 0 would take far longer.
+    reach = 2 * _bias(x) * LN2
     r, n, exponents = _reduce(x.at_least(-reach).at_most(reach), 2 * _bias(x))
     near_one = polynomial(r, (1.0, 1.0, *EXPM1[x.limits.bits]))
     if _is_avx512(x):

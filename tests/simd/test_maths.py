@@ -14,7 +14,7 @@ from tests.simd.accuracy import MAX_ULPS, inputs, plain_loop, results_of, ulps, 
 
 SAMPLES = {np.float32: 1 << 16, np.float64: 640}
 EXACTLY = {
-    "exp": {0: 1, -np.inf: 0, -800: 0},
+    "exp": {0: 1, -np.inf: 0, -800: 0, -1418: 0, 1418: np.inf},
     "log": {1: 0},
     "tanh": {0: 0, np.inf: 1, -np.inf: -1},
     "erf": {0: 0, np.inf: 1, -np.inf: -1},
