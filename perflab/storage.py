@@ -39,20 +39,15 @@ def write_whole(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def write_to_cache(path: Path, content: bytes) -> None:
-    """With nowhere to write, the next process makes the content again."""
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, content)
-
-
 def _checksum(path: Path, content: bytes) -> bytes:
     return hashlib.sha256(os.fsencode(path.name) + content).digest()
 
 
 def write_checked(path: Path, content: bytes) -> None:
-    """Write to the cache, with a checksum for `read_checked`."""
-    write_to_cache(path, content + _checksum(path, content))
+    """Write to the cache, with a checksum. With nowhere to write, the next process makes the content again."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content + _checksum(path, content))
 
 
 def read_checked(path: Path) -> bytes | None:

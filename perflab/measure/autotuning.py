@@ -7,11 +7,11 @@ from perflab import autotune
 from perflab.measure import libraries
 from perflab.measure.hardware import probes, processor
 from perflab.measure.isolation import task
+from perflab.measure.timing.rounds import burst_seconds
 from perflab.measure.timing.sampler import Sampler
 from perflab.model import Call, Case
 
 MAX_SPARE_BYTES = 32 << 20  # beside more data than this, fetching the code costs nothing
-THREADED_BURST_SECONDS = 1e-3  # long beside the waking of a pool, which would otherwise decide
 
 
 def conditions(cases: Sequence[Case]) -> autotune.Conditions:
@@ -33,7 +33,7 @@ def conditions(cases: Sequence[Case]) -> autotune.Conditions:
             fetch_code()
 
     def sampler(call: Call, spare: autotune.Spare) -> autotune.Sampler:
-        timer = Sampler(call) if threads == 1 else Sampler(call, threads, burst_seconds=THREADED_BURST_SECONDS)
+        timer = Sampler(call, threads, burst_seconds=burst_seconds(threads))
         if is_cold:
             timer.entrant.repeatable = False
             # In a pass, other layers bring back the library's common code, as its empty call does.

@@ -1,6 +1,6 @@
 """Where arrays lie in memory. NumPy's own placement varies from call to call, and moves a time by up to 30%."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,13 @@ def aligned(size: int, misalign: int = 0) -> np.ndarray:
 def place(array: Any, misalign: int = 0) -> Any:
     """An aligned copy with the same strides and the same bytes in its gaps. All but plain arrays pass through."""
     return _rebuilt(*_layout(array), misalign) if is_placeable(array) else array
+
+
+def place_all(arrays: Sequence[Any], misalign: int = 0) -> tuple[Any, ...]:
+    """An array that is given twice stays one array."""
+    copies = {id(each): each for each in arrays}
+    copies = {key: place(each, misalign) for key, each in copies.items()}
+    return tuple(copies[id(each)] for each in arrays)
 
 
 def touch(values: Iterable[Any]) -> None:

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from numba.core.event import install_timer
 
-from perflab.measure import libraries
-from perflab.measure.buffers import place, touch
+from perflab import autotune
+from perflab.measure import autotuning, libraries
+from perflab.measure.buffers import place, place_all, touch
 from perflab.measure.correctness.checks import Checker, problem
 from perflab.measure.correctness.tolerance import ROUNDING_ONLY, Tolerance
 from perflab.measure.errors import explain
@@ -25,7 +26,7 @@ from perflab.measure.isolation.task import doing
 from perflab.measure.row import TIMED, Row
 from perflab.measure.timing import foresight, fresh
 from perflab.measure.timing.preemption import Monitor
-from perflab.measure.timing.rounds import Entrant, compete
+from perflab.measure.timing.rounds import Entrant, Watch, burst_seconds, compete
 from perflab.measure.timing.statistics import DISTURBED, NOISY, interval
 from perflab.measure.timing.stopwatch import Stopwatch, entry_seconds
 from perflab.measure.traffic import reconciled, traffic
@@ -74,15 +75,16 @@ def conduct(
     yield from contest.import_libraries()
     with libraries.thread_count(cases[0].threads), np.errstate(all="ignore"):
         yield from contest.skip_the_slow()
-        yield from contest.check()
-        if any(contest.watches):
-            yield "timing"
-            contest.look_for_threads()
-            contest.agree_on_a_clock()
-            contest.time()
-            if draw := contest.look_for_learning():
-                yield "timing on fresh data"
-                contest.time(draw)
+        with autotune.under(autotuning.conditions(cases)):
+            yield from contest.check()
+            if any(contest.watches):
+                yield "timing"
+                contest.look_for_threads()
+                contest.agree_on_a_clock()
+                contest.time()
+                if draw := contest.look_for_learning():
+                    yield "timing on fresh data"
+                    contest.time(draw)
     versions = libraries.versions(kernel.requires for kernel in kernels)
     yield Finished(rows, contest.costs, versions, libraries.blas(), contest.busy)
 
@@ -238,7 +240,7 @@ class _Contest:
 
     def renewed(self, draw: fresh.Draw) -> list[Buffers]:
         doing("drawing other inputs")
-        return [(tuple(place(each, self.cases[0].misalign) for each in draw()), self.allocations[0][0][1])]
+        return [(place_all(draw(), self.cases[0].misalign), self.allocations[0][0][1])]
 
     def time(self, draw: fresh.Draw | None = None) -> None:
         standing = [index for index, rows in enumerate(self.rows) if any(row.status in TIMED for row in rows)]
@@ -269,8 +271,11 @@ class _Contest:
     def entrant(self, index: int) -> Entrant:
         watches = self.watches[index]
         calls = [self.cases[layer].count if self.is_network else 1 for layer in watches]
-        monitor = Monitor(self.cases[0].threads)
-        return Entrant([[watch] for watch in watches.values()], calls, repeatable=not self.is_network, monitor=monitor)
+        threads = self.cases[0].threads
+        layers: list[list[Watch]] = [[watch] for watch in watches.values()]
+        return Entrant(
+            layers, calls, not self.is_network, monitor=Monitor(threads), burst_seconds=burst_seconds(threads)
+        )
 
     @contextmanager
     def on_behalf_of(self, entrant: Entrant) -> Iterator[int]:
@@ -362,7 +367,7 @@ def _hot(watch: Stopwatch, inputs: Arrays, calls: int) -> float:
 
 def _placed(buffers: Buffers, case: Case) -> Buffers:
     inputs, out = buffers
-    return tuple(place(each, case.misalign) for each in inputs), place(out, case.misalign)
+    return place_all(inputs, case.misalign), place(out, case.misalign)
 
 
 def _chill(evict: Callable[[], Any], spare: Callable[[int], float] | None, threads: int) -> None:

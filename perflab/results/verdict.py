@@ -7,7 +7,7 @@ from math import isfinite, isnan
 from operator import attrgetter
 from statistics import geometric_mean, median
 
-from perflab.measure.correctness.outcome import error_text
+from perflab.measure.correctness.outcome import ONLY_HERE, error_text
 from perflab.measure.row import FAILED, Row
 from perflab.results.caveats import doubts, notes
 from perflab.results.plausibility import limit_fraction
@@ -39,7 +39,7 @@ def verdict(rows: Sequence[Row], paired: bool = True, stopped: bool = False, che
     sentences = [failures(rows), whole_network(rows), *about_passes(passes, rows), *by_threads(alone, paired)]
     if not alone and not passes:
         sentences.append(nothing_timed(rows))
-    sentences += [*notes(rows), inexact(rows)]
+    sentences += [*notes(rows), inexact(rows), only_here(rows)]
     if not checked:
         sentences.append("No result was checked.")
     if stopped:
@@ -66,6 +66,12 @@ def inexact(rows: Sequence[Row]) -> str:
         where = f" in {counted(len(own), 'case')}" if len(own) < sum(row.kernel == kernel for row in rows) else ""
         clauses.append(f"{kernel} is inexact{where}, by up to {error_text(worst.max_error, worst.max_ulps)}")
     return f"{'; '.join(first_few(clauses, MOST_NAMED))}." if clauses else ""
+
+
+def only_here(rows: Sequence[Row]) -> str:
+    kernels = list(dict.fromkeys(row.kernel for row in rows if is_timed(row) and row.message.startswith(ONLY_HERE)))
+    verb = "is" if len(kernels) == 1 else "are"
+    return f"{', '.join(first_few(kernels, MOST_NAMED))} {verb} {ONLY_HERE}, not on other values." if kernels else ""
 
 
 def nothing_timed(rows: Sequence[Row]) -> str:

@@ -133,7 +133,7 @@ def bytes_needed(group: Group) -> int:
     checking = largest + min(16 * largest, REFERENCE_BYTES)
     filler = processor.beyond_caches(group.cases[0].threads) if group.cases[0].cache == "cold" else 0
     held = [kernel.scratch(case) for kernel in group.kernels if kernel.scratch for case in group.cases]
-    second = max(held, default=0)  # a peer prepares another call while it races its idioms, or is checked twice
+    second = max(held, default=0)  # a peer prepares another call while it times its variants, or is checked twice
     return group.working_set + checking + filler + sum(held) + second
 
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 Count = Function | float | tuple[float, float] | None
 MIN_GUARDED_BYTES = 64 << 20
-MIN_COPIES = 6  # of the arguments, that checking and timing hold at once
+MIN_COPIES = 12  # of the arguments, that checking and timing hold at once
 
 
 def race(
@@ -177,9 +177,8 @@ class Contestant:
             if not isinstance(inputs[number], np.ndarray | list | bytearray | dict | set):
                 kind = type(inputs[number]).__name__
                 raise Skip(f"it changes argument {number}, and a {kind} cannot be restored between calls")
-            own[number] = (
-                place(inputs[number], case.misalign) if is_placeable(inputs[number]) else deepcopy(inputs[number])
-            )
+            copy = place(inputs[number], case.misalign) if is_placeable(inputs[number]) else deepcopy(inputs[number])
+            own = [copy if each is inputs[number] else old for each, old in zip(inputs, own, strict=True)]
 
         def reset() -> None:
             for number in changed:

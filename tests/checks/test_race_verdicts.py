@@ -178,6 +178,21 @@ def test_an_inexact_function_has_its_error_in_its_row_and_in_the_verdict():
     assert "near is inexact, by up to 4.8e-05 (100 ULPs)" in results.verdict
 
 
+def test_a_function_that_relies_on_its_inputs_structure_is_said_to():
+    weights = uniform(99) / uniform(99).sum()
+    results = race({"any": lambda x, w: x @ w / w.sum(), "normalised": np.dot}, uniform(99), weights)
+    assert verdicts(results) == "oo" and "normalised is right on these inputs only" in results.verdict
+
+
+def test_an_array_given_twice_stays_one_array():
+    def reverses(x, out):
+        for i in range(len(x)):
+            out[i] = x[-1 - i]
+
+    x = normal(9)
+    assert verdicts(race([lambda x, out: out.__setitem__(..., x[::-1].copy()), reverses], x, x)) == "oW"
+
+
 def test_an_approximation_is_wrong_until_it_is_meant():
     functions = [lambda x: x * special.ndtr(x), lambda x: x / (1 + np.exp(-1.702 * x))]
     assert verdicts(race(functions, normal(999))) == "oW"

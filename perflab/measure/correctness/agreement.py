@@ -14,8 +14,8 @@ import numpy as np
 
 from perflab.measure.buffers import place
 from perflab.measure.correctness.observation import Arguments, Function, Labelled, Observation, is_equal, observe
-from perflab.measure.correctness.outcome import Outcome
-from perflab.measure.correctness.second_problems import MIN_REDUCTION, ONLY_HERE, STALE, has_long_sums, settle, sharpen
+from perflab.measure.correctness.outcome import ONLY_HERE, Outcome
+from perflab.measure.correctness.second_problems import MIN_REDUCTION, STALE, has_long_sums, settle, sharpen
 from perflab.measure.correctness.sensitivity import F64, Floats, Sensitivity, distance, real_dtype, widened
 from perflab.measure.correctness.tolerance import (
     DOUBTFUL,
@@ -34,6 +34,7 @@ from perflab.model import Arrays, Case, Kernel
 
 __all__ = ["Agreement", "Observation", "RaceChecker", "Unchecked", "observe"]
 
+MAX_KEPT_BYTES = 16 << 20  # of arguments whose second problems are all kept for the next function
 NO_EFFECT = "returns nothing and changes no argument"
 
 
@@ -135,6 +136,14 @@ def _joined(arrays: list[np.ndarray]) -> np.ndarray:
     return arrays[0].ravel() if len(arrays) == 1 else np.concatenate([each.ravel() for each in arrays])
 
 
+def _evaluate(
+    reference: Function, arguments: Arguments, like: Observation, dtype: np.dtype, floats: Floats
+) -> np.ndarray:
+    """The reference's numbers for other floats, at the places where `like` has that dtype."""
+    pairs = _pairs(like, arguments.observe(reference, floats))
+    return _joined([pair.actual for pair in pairs if pair.expected.dtype == dtype])
+
+
 class Agreement:
     """What the reference does with some arguments, and how far another function may be from that."""
 
@@ -170,7 +179,9 @@ class Agreement:
             yield self._expectations[dtype], pairs
 
     def _expect(self, dtype: np.dtype, values: np.ndarray) -> Expectation:
-        sensitivity = Sensitivity(partial(self._evaluate, dtype), self.floats, values)
+        sensitivity = Sensitivity(
+            partial(_evaluate, self.reference, self.arguments, self.expected, dtype), self.floats, values
+        )
         return Expectation(sensitivity, dtype, self._precision(sensitivity), self.tolerance)
 
     def _precision(self, sensitivity: Sensitivity) -> np.dtype:
@@ -183,10 +194,6 @@ class Agreement:
             if (moved := sensitivity.evaluate(halved)) is None or distance(moved, sensitivity.values).any():
                 return dtype
         return widest
-
-    def _evaluate(self, dtype: np.dtype, floats: Floats) -> np.ndarray:
-        pairs = _pairs(self.expected, self.arguments.observe(self.reference, floats))
-        return _joined([pair.actual for pair in pairs if pair.expected.dtype == dtype])
 
     @cached_property
     def expectations(self) -> list[Expectation]:
@@ -247,6 +254,8 @@ class RaceChecker:
 
     def agreement(self, values: str) -> Agreement:
         if values not in self._agreements:
+            if sum(each.nbytes for each in self.arguments.floats) > MAX_KEPT_BYTES:
+                self._agreements = {kept: each for kept, each in self._agreements.items() if kept == RANDOM}
             self._agreements[values] = Agreement(self.reference, self.arguments, self.tolerance, values)
         return self._agreements[values]
 
@@ -265,6 +274,7 @@ class RaceChecker:
                 "the reference's result changes from call to call, so nothing can be checked; "
                 "seed it, or pass rtol= and atol=, or check=False"
             )
+        del actual
         outcome = settle(outcome, examination, is_thorough=True)
         used = examination.attempt(USED_OUTPUT) if outcome.message.startswith(ONLY_HERE) else None
         if used and used.status == WRONG and first.compare(self.agreement(USED_OUTPUT).expected).status == OK:

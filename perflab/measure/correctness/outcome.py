@@ -7,6 +7,8 @@ from math import isfinite, nan
 
 import numpy as np
 
+ONLY_HERE = "right on these inputs only"
+
 
 @dataclass(frozen=True)
 class Outcome:

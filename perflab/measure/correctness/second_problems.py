@@ -8,13 +8,12 @@ from typing import Protocol
 
 import numpy as np
 
-from perflab.measure.correctness.outcome import Outcome
+from perflab.measure.correctness.outcome import ONLY_HERE, Outcome
 from perflab.measure.correctness.sensitivity import F32, F64, distance
 from perflab.measure.correctness.tolerance import DOUBTFUL, INEXACT, INEXACT_UNITS, OK, WRONG, Expectation, ulp
 from perflab.measure.correctness.values import FALLING, GRADED, INTEGERS, RANDOM, RISING, SPARSE, SPIKES, UNIFORM
 
 STALE = "remembers an earlier result"
-ONLY_HERE = "right on these inputs only"
 MIN_REDUCTION = 16  # inputs for each output
 MIN_LONG_TERMS = 1024  # the rounding of a longer sum in float32 may be as large as one of its terms
 

@@ -28,9 +28,14 @@ def widened(arrays: Floats, dtype: np.dtype = F64) -> list[np.ndarray]:
 def distance(a: np.ndarray, b: np.ndarray | int = 0) -> np.ndarray:
     """`abs(a - b)` in float64, and 0 where that is not finite."""
     with np.errstate(all="ignore"):
-        apart = np.abs(np.subtract(a, b, dtype=np.result_type(a, b, F64))).astype(F64, copy=False)
+        apart = np.subtract(a, b, dtype=np.result_type(a, b, F64))
+        apart = np.abs(apart, out=apart if apart.dtype == F64 else None).astype(F64, copy=False)
     apart[~np.isfinite(apart)] = 0
     return apart
+
+
+def _larger(known: np.ndarray, new: np.ndarray) -> np.ndarray:
+    return np.maximum(known, new, out=new)  # results may be gigabytes
 
 
 class Sensitivity:
@@ -106,11 +111,14 @@ class Sensitivity:
         if after is None:
             return
         if self.precise is not None:
-            self.own_error = np.maximum(self.own_error, distance(before, self.precise))
+            if self.experiments == 1:
+                self.own_error = distance(before, self.precise)
             before = self.precise
             if self.experiments > 1 and (rounded := self.evaluate(moved)) is not None:
-                self.own_error = np.maximum(self.own_error, distance(rounded, after))
-        self.movement = np.maximum(self.movement, distance(after, before) / step)
+                self.own_error = _larger(self.own_error, distance(rounded, after))
+        moved_by = distance(after, before)
+        moved_by /= step
+        self.movement = _larger(self.movement, moved_by)
 
     @cached_property
     def counted_terms(self) -> np.ndarray:
@@ -119,14 +127,14 @@ class Sensitivity:
             return self.terms
         (inputs, before), rng = self._working, np.random.default_rng(DRAWS + 2)
         total = sum(each.size for each in inputs)
-        terms, moving, one_in = np.ones(self.values.shape), np.ones(self.values.shape, bool), THINNING
+        terms, moving, one_in = np.ones(self.values.shape, np.float32), np.ones(self.values.shape, bool), THINNING
         while one_in <= total and moving.any():
             moved = [each.copy(order="K") for each in inputs]
             for each in moved:
                 count = int(each.size / one_in + rng.random())
                 each.flat[rng.integers(max(each.size, 1), size=count)] *= 15 / 16
             after = self.evaluate(moved)
-            moving &= after is not None and distance(after, before) > 0
+            moving &= after is not None and (after != before) & (before == before)
             terms[moving] = one_in
             one_in *= THINNING
         return terms
@@ -147,7 +155,7 @@ class Sensitivity:
             for sign in (1, -1):
                 moved = [_by_last_bits(each, sign * some) for each, some in zip(inputs, ulps, strict=True)]
                 if (after := self.evaluate(moved)) is not None:
-                    jumps = np.maximum(jumps, distance(after, before))
+                    jumps = _larger(jumps, distance(after, before))
         return jumps
 
 

@@ -29,6 +29,7 @@ F64_OK_ULPS, F64_INEXACT_ULPS = 2**10, 2**20
 UNITS_PER_ROOT_TERM = 3  # the roundings of n terms add up like a random walk
 MAX_LOST_SHARE = 1 / 8  # a result that is further off has not kept one digit
 CHUNK = 1 << 18
+MIN_WIDESPREAD = 1000  # elements
 
 Index = np.ndarray | slice
 
@@ -124,36 +125,35 @@ class Expectation:
 
     def assess(self, actual: np.ndarray, is_peer: bool = False) -> Assessment:
         """Judge a flat result. A peer follows its own definition, so it gets the benefit of any doubt."""
-        max_error, max_ulps, at = self._screen(actual)
-        errors, status, bound = self.errors(actual, at), OK, np.zeros(at.size)
-        if at.size:
-            status, bound = self._classify(at, errors, is_peer)
-        if status == INEXACT and not is_peer and self._is_biased(actual):
-            status = WRONG
-        if status == OK:
-            return Assessment(OK, max_error, max_ulps)
-        beyond = errors > bound
-        first = np.argmax(beyond)
-        wanted, got = (_number_text(each[at[first]].item(), self.precision) for each in (self.values, actual))
-        example = f"expected {wanted}, got {got}, tolerance {bound[first]:.2g}"
-        return Assessment(status, max_error, max_ulps, at[beyond], example)
-
-    def _screen(self, actual: np.ndarray) -> tuple[float, float, np.ndarray]:
-        """The largest error, also in ULPs, and the elements that what is known so far does not excuse."""
-        max_error, max_ulps, suspects = 0.0, 0.0 if self.is_float else nan, [np.empty(0, np.intp)]
+        status, example, max_error, max_ulps = OK, "", 0.0, 0.0 if self.is_float else nan
+        beyond = [np.empty(0, np.intp)]
         for start in range(0, actual.size, CHUNK):
             some = slice(start, start + CHUNK)
             errors = self.errors(actual, some)
-            if largest := float(errors.max()):
-                max_error = max(max_error, largest)
-                if self.is_float:
-                    with np.errstate(over="ignore"):
-                        max_ulps = max(max_ulps, float((errors / ulp(self.values[some], self.precision)).max()))
-                suspects.append(start + np.flatnonzero(errors > self.allowance(some)))
-        return max_error, max_ulps, np.concatenate(suspects)
+            if not errors.any():
+                continue
+            max_error = max(max_error, float(errors.max()))
+            if self.is_float:
+                with np.errstate(over="ignore"):
+                    max_ulps = max(max_ulps, float((errors / ulp(self.values[some], self.precision)).max()))
+            suspects = np.flatnonzero(errors > self.allowance(some))
+            if not suspects.size:
+                continue
+            at = start + suspects
+            found, bound = self._classify(at, errors[suspects], errors.size, is_peer)
+            is_beyond = errors[suspects] > bound
+            if STATUSES.index(found) > STATUSES.index(status):
+                first = np.argmax(is_beyond)
+                wanted, got = (_number_text(each[at[first]].item(), self.precision) for each in (self.values, actual))
+                status, example, beyond = found, f"expected {wanted}, got {got}, tolerance {bound[first]:.2g}", []
+            if found == status != OK:
+                beyond.append(at[is_beyond])
+        if status == INEXACT and not is_peer and self._is_biased(actual):
+            status = WRONG
+        return Assessment(status, max_error, max_ulps, np.concatenate(beyond), example)
 
-    def _classify(self, at: np.ndarray, errors: np.ndarray, is_peer: bool) -> tuple[str, np.ndarray]:
-        """The status of these elements, and the bound that they pass to earn it."""
+    def _classify(self, at: np.ndarray, errors: np.ndarray, among: int, is_peer: bool) -> tuple[str, np.ndarray]:
+        """The status of these elements `among` so many, and the bound that they pass to earn it."""
         allowance = self.allowance(at)
         if self.tolerance.is_final and self.is_float:
             return WRONG, allowance
@@ -164,7 +164,9 @@ class Expectation:
             if (errors <= allowance).all():
                 return OK, allowance
         limit = allowance + self._slack(at, is_peer) + self._unprovable_cancellation(at, errors, allowance)
-        if not self.is_exact and not (errors <= limit).all() and np.isfinite(errors).all():
+        # Thresholds lie near few of the inputs, so they cannot excuse most of a large result.
+        is_local = np.count_nonzero(errors > 64 * limit) <= max(among / 2, MIN_WIDESPREAD)
+        if not self.is_exact and not (errors <= limit).all() and np.isfinite(errors).all() and is_local:
             limit = limit + self.sensitivity.jumps[at] * (2 if self.is_float else 1)
         if (errors <= limit).all():
             return INEXACT, allowance
@@ -173,7 +175,7 @@ class Expectation:
                 return INEXACT, allowance
             sizes = distance(self.values[at])
             has_no_digit = (errors > np.maximum(limit, sizes / 2)) & (sizes > 4 * allowance)
-            return WRONG if 2 * np.count_nonzero(has_no_digit) > self.values.size else DOUBTFUL, limit
+            return WRONG if 2 * np.count_nonzero(has_no_digit) > among else DOUBTFUL, limit
         return WRONG, limit
 
     def _is_hopeless(self, at: np.ndarray, errors: np.ndarray) -> bool:

@@ -20,7 +20,7 @@ import numpy as np
 from perflab.measure.hardware import processor
 from perflab.measure.row import TIMED, Row
 from perflab.model import Cost
-from perflab.storage import cache_directory, write_to_cache
+from perflab.storage import cache_directory, read_checked, write_checked
 
 METHOD = 4  # raise it when the probes change, to forget what they measured
 BUSY_RECORD_SECONDS = 600  # how long to trust ceilings that were measured beside other work
@@ -167,7 +167,7 @@ def remembered() -> Machine:
     description = described()
     file = _record(description)
     with suppress(OSError, ValueError, TypeError):
-        found = Machine.from_dict(json.loads(file.read_text()))
+        found = Machine.from_dict(json.loads(read_checked(file) or "{}"))
         if found.ceilings and (not found.busy or time.time() - file.stat().st_mtime < BUSY_RECORD_SECONDS):
             return found
     return _measured.get(file, description)
@@ -187,5 +187,5 @@ def _measure(known: Machine) -> Iterator[Machine]:
             new.update({name: np.maximum(new[name], old[name]).tolist() for name in new})
     busy = busy and (known.busy or not known.ceilings)
     found = replace(described(), clock_hz=max(clock_hz, known.clock_hz), ceilings=ceilings, busy=busy)
-    write_to_cache(_record(described()), json.dumps(found.to_dict()).encode())
+    write_checked(_record(described()), json.dumps(found.to_dict()).encode())
     yield found

@@ -11,6 +11,7 @@ from perflab.measure.timing.preemption import Monitor, Reading
 from perflab.measure.timing.statistics import TIE, interval, paired_ratio
 
 BURST_SECONDS = 40e-6  # long beside the clock's cost, short beside the gaps between interrupts
+THREADED_BURST_SECONDS = 1e-3  # long beside the waking of a pool, which may sleep while the clocks are read
 WARM_UP_BELOW_SECONDS = 0.02  # a longer turn hardly gains from what the previous one left in the caches
 PRECISION = 0.01
 OVERTIME = 1.4  # budgets, for a difference that is seen but not yet certain
@@ -22,6 +23,10 @@ MAX_RETAKES = 6
 MAX_RETAKEN_SECONDS = 2e-3  # a longer burst seldom fits in a busy scheduler's timeslice, and is corrected instead
 MAX_RETAKEN_ESTIMATE = 20e-3  # threads that spin for each other can make a short burst seem several timeslices long
 NOT_YET = Reading(0.0)
+
+
+def burst_seconds(threads: int) -> float:
+    return BURST_SECONDS if threads == 1 else THREADED_BURST_SECONDS
 
 
 class Watch(Protocol):
@@ -83,6 +88,8 @@ class Entrant:
         """One burst of all layers together, and each layer's seconds."""
         if self.chill:
             self.chill()
+        if self.monitor.waits and len(self.watches) > 1:
+            return self._attempt_whole_pass()
         layers = [
             [watch.read(calls, self.monitor) for watch in copies]
             for copies, calls in zip(self.watches, self.calls, strict=True)
@@ -90,6 +97,17 @@ class Entrant:
         seconds = [fmean(reading.seconds for reading in copies) for copies in layers]
         _, preempted, estimated = zip(*chain(*layers), strict=True)
         return Reading(sum(seconds), any(preempted), any(estimated)), seconds
+
+    def _attempt_whole_pass(self) -> tuple[Reading, list[float]]:
+        """Reading every thread's clocks between layers would let a pool fall asleep, so all share one correction."""
+        seconds: list[float] = []
+
+        def whole_pass() -> float:
+            seconds.extend(watch(calls) for (watch,), calls in zip(self.watches, self.calls, strict=True))
+            return sum(seconds)
+
+        reading = self.monitor.read(whole_pass)
+        return reading, [each * reading.seconds / sum(seconds) for each in seconds]
 
     @property
     def is_estimated(self) -> bool:
