@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q
 # The vector primitives and the tuned kernels: all that depends on the CPU.
-KERNEL_TESTS := tests/simd/test_primitives.py tests/operators -k "not scalar and not auto and not pooling_grid"
+KERNEL_TESTS := tests/simd/test_primitives.py tests/simd/test_maths.py tests/operators -k "not scalar and not auto and not pooling_grid"
 
 .PHONY: lab test test-% lint
 
