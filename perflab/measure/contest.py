@@ -18,7 +18,8 @@ from numba.core.event import install_timer
 from perflab import autotune
 from perflab.measure import autotuning, libraries
 from perflab.measure.buffers import place, place_all, touch
-from perflab.measure.correctness.checks import Checker, problem
+from perflab.measure.correctness.checks import Checker
+from perflab.measure.correctness.problems import problem
 from perflab.measure.correctness.tolerance import ROUNDING_ONLY, Tolerance
 from perflab.measure.errors import explain
 from perflab.measure.hardware import probes, processor

@@ -7,7 +7,7 @@ import numpy as np
 from numba.extending import is_jitted
 
 from perflab.measure.buffers import place
-from perflab.measure.correctness.checks import problem
+from perflab.measure.correctness.problems import problem
 from perflab.measure.errors import explain
 from perflab.model import Case, Kernel, Skip
 from perflab.simd.profile import HotLoop, hot_loop

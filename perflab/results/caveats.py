@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from math import isfinite
 
-from perflab.measure.correctness.agreement import NO_EFFECT
+from perflab.measure.correctness.pairing import NO_EFFECT
 from perflab.measure.hardware.limits import NO_LIMIT
 from perflab.measure.row import Row
 from perflab.results.plausibility import BEYOND, WORK_MISSING, bound

@@ -14,7 +14,8 @@ import numpy as np
 
 from perflab.cases.sweeps import expand, values_of
 from perflab.measure.buffers import Portable, is_placeable, place
-from perflab.measure.correctness.agreement import RaceChecker, Unchecked, observe
+from perflab.measure.correctness.observation import observe
+from perflab.measure.correctness.race_checker import RaceChecker, Unchecked
 from perflab.measure.correctness.tolerance import Tolerance
 from perflab.measure.hardware import memory
 from perflab.measure.traffic import arithmetic, largest_shape, traffic

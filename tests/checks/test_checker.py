@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import perflab
-from perflab.measure.correctness.checks import Checker, problem
+from perflab.measure.correctness.checks import Checker
+from perflab.measure.correctness.problems import problem
 from perflab.model import Call, Kernel, StandIn
 
 

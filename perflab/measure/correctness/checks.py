@@ -14,7 +14,7 @@ import numpy as np
 
 from perflab.measure.correctness.judge import Judge, is_array, is_float
 from perflab.measure.correctness.outcome import Outcome, first_index
-from perflab.measure.correctness.problems import new_output, operands, problem
+from perflab.measure.correctness.problems import new_output, operands
 from perflab.measure.correctness.second_problems import MIN_REDUCTION, STALE, has_long_sums, settle
 from perflab.measure.correctness.sensitivity import widened
 from perflab.measure.correctness.tolerance import (
@@ -28,8 +28,6 @@ from perflab.measure.correctness.tolerance import (
 )
 from perflab.measure.correctness.values import GRADED, INTEGERS, RANDOM, SPARSE, fill, suits
 from perflab.model import QUANTISED, Arrays, Call, Case, Kernel, Skip
-
-__all__ = ["Checker", "problem"]
 
 POISON_BYTE = 0xA5
 FIRST_CALL_ONLY = "right only on the first call"

@@ -8,7 +8,7 @@ from math import prod
 from time import perf_counter
 from typing import Any
 
-from perflab.measure.correctness.checks import problem
+from perflab.measure.correctness.problems import problem
 from perflab.measure.libraries import kept_apart
 from perflab.measure.timing.preemption import Monitor
 from perflab.model import Case, Kernel
