@@ -288,6 +288,8 @@ def crossover(points: Points, paired: bool) -> str:
     if len(spells) != 2:
         return ""
     early, late = spells[0][-1], spells[1][0]
+    if not any({early.kernel, late.kernel} <= point.keys() for point in points):
+        return ""  # they were never rivals, as in a file of unrelated benchmarks
     unsure = doubts([early, late])
     return f"{early.kernel} leads up to {place(early, firsts)}, and {late.kernel} from {place(late, firsts)}{unsure}."
 

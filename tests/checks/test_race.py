@@ -93,7 +93,7 @@ def test_a_given_reference_judges_the_first_function_too():
     ],
 )
 def test_agreement(expected, result, complaint):
-    message = Agreement(lambda: expected, ()).judge(observe(lambda: result, ())).message
+    message = Agreement(lambda: expected, ()).compare(observe(lambda: result, ())).message
     assert complaint in message and bool(message) == bool(complaint)
 
 

@@ -16,8 +16,6 @@ from perflab.measure.correctness.pairing import NO_EFFECT, Mismatch, Pair, paire
 from perflab.measure.correctness.second_problems import sharpen
 from perflab.measure.correctness.sensitivity import F64, Floats, Sensitivity, distance, real_dtype
 from perflab.measure.correctness.tolerance import (
-    DOUBTFUL,
-    INEXACT,
     ROUNDING_ONLY,
     STATUSES,
     WRONG,
@@ -121,11 +119,6 @@ class Agreement:
         except Mismatch as mismatch:
             return Outcome(WRONG, str(mismatch), inf)
         return replace(worst, max_error=max_error, max_ulps=max_ulps)
-
-    def judge(self, actual: Observation) -> Outcome:
-        """For a function that cannot be called again, and so gets the benefit of any doubt."""
-        outcome = self.compare(actual)
-        return replace(outcome, status=INEXACT) if outcome.status == DOUBTFUL else outcome
 
     def accepts_widened(self, actual: Observation) -> bool:
         results = ((each, _joined([pair.actual for pair in pairs])) for each, pairs in self._groups(actual))

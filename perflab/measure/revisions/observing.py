@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from perflab.measure.correctness.agreement import Agreement
-from perflab.measure.correctness.observation import Arguments, Function, Observation
-from perflab.measure.correctness.tolerance import WRONG, Tolerance
+from perflab.measure.correctness.observation import Arguments, Function
+from perflab.measure.correctness.tolerance import DOUBTFUL, WRONG, Tolerance
 from perflab.measure.errors import explain
 from perflab.measure.isolation.task import doing
 from perflab.measure.revisions.benchmarks import Habits, Session, seeded
@@ -54,10 +54,6 @@ def _can_be_copied(value: Any) -> bool:
     return True
 
 
-def _has_effect(observation: Observation) -> bool:
-    return observation.returned is not None or bool(observation.written)
-
-
 def observe(session: Session, tolerance: Tolerance) -> Observed:
     """Call the function on copies of its arguments. What it does is the reference for `difference`."""
     observable = _Observable(session.function, session.arguments)
@@ -84,7 +80,9 @@ def import_arguments(session: Session, pickled: bytes) -> None:
 def difference(session: Session, pickled: bytes) -> str:
     """How another process's observation differs from this one's last, if at all."""
     actual = pickle.loads(pickled)
-    if not _has_effect(session.agreement.expected):
-        return "it returns or writes something, and did neither before" if _has_effect(actual) else ""
-    outcome = session.agreement.judge(actual)
+    if not session.agreement.expected.has_effect:
+        return "it returns or writes something, and did neither before" if actual.has_effect else ""
+    outcome = session.agreement.compare(actual)
+    if outcome.status == DOUBTFUL:
+        raise ArithmeticError(f"this may be rounding or a fault, so give rtol or atol: {outcome.message}")
     return outcome.message if outcome.status == WRONG else ""
