@@ -8,7 +8,7 @@ _HOMES = {
     "model": ("Call", "Case", "Cost", "Kernel", "Operator", "Parameter", "Skip"),
     "operators": ("average_pool", "bnnm", "gemm", "global_average_pool", "max_pool", "relu", "sum_pool"),
     "cases": ("sweep", "workload"),
-    "measure.hardware.limits": ("machine",),
+    "bench.hardware.limits": ("machine",),
     "results": ("Results", "compare", "load"),
     "runner.checking": ("check",),
     "runner.gating": ("gate",),

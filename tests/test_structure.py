@@ -14,12 +14,16 @@ PACKAGE = Path(perflab.__file__).parent
 LAYERS = [
     "model",
     "storage",
+    "buffers",
+    "memory",
     "simd",
     "autotune",
     "peers",
     "operators",
     "cases",
-    "measure",
+    "worker",
+    "checks",
+    "bench",
     "results",
     "runner",
     "views",
@@ -62,11 +66,11 @@ def test_libraries_stay_in_their_layer(libraries, home):
     assert users == {home}
 
 
-def test_measure_and_views_name_no_operator():
+def test_checks_bench_and_views_name_no_operator():
     naming = [
         f"{file.relative_to(PACKAGE)} names {node.value}"
         for file in MODULES
-        if layer(file) in ("measure", "views")
+        if layer(file) in ("checks", "bench", "views")
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
         if isinstance(node, ast.Constant) and node.value in OPERATORS
     ]

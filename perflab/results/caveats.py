@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from math import isfinite
 
-from perflab.measure.correctness.pairing import NO_EFFECT
-from perflab.measure.hardware.limits import NO_LIMIT
-from perflab.measure.row import Row
+from perflab.bench.hardware.limits import NO_LIMIT
+from perflab.bench.row import Row
+from perflab.checks.pairing import NO_EFFECT
 from perflab.results.plausibility import BEYOND, WORK_MISSING, bound
 from perflab.results.table import grouped, is_timed
 from perflab.results.words import counted, first_few, times

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from perflab.measure.row import FAILED, Row
+from perflab.bench.row import FAILED, Row
 from perflab.model import choose
 from perflab.results import files
 from perflab.results.ratios import ratio_frame, speedups
@@ -18,7 +18,7 @@ from perflab.results.verdict import verdict
 from perflab.results.words import failure_text
 from perflab.storage import write_whole
 
-MOST_FAILURES_LISTED = 10
+MAX_FAILURES_LISTED = 10
 
 
 class Results:
@@ -84,7 +84,7 @@ class Results:
 
     def raise_for_failures(self) -> None:
         if failed := self.failures:
-            lines = map(failure_text, failed[:MOST_FAILURES_LISTED])
+            lines = map(failure_text, failed[:MAX_FAILURES_LISTED])
             raise AssertionError("\n".join([f"{len(failed)} of {len(self)} rows failed:", *lines]))
 
     def save(self, path: str | PathLike[str]) -> None:

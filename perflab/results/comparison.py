@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from perflab.measure.row import FAILED, Row
+from perflab.bench.row import FAILED, Row
 from perflab.results.collection import Results, load
 from perflab.results.decision import Gate, fraction
 from perflab.results.matching import Pair, is_pass, label, match

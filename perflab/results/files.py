@@ -14,8 +14,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 from pydantic_core import from_json, to_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-from perflab.measure.hardware.memory import free_bytes
-from perflab.measure.row import FAILED, TIMED, Row
+from perflab.bench.row import FAILED, TIMED, Row
+from perflab.memory import free_bytes
 from perflab.model import choose
 from perflab.results import foreign
 from perflab.results.table import RATES, is_timed
@@ -23,7 +23,7 @@ from perflab.results.words import case_text, machine_of
 
 FORMAT = 1
 MEMORY_PER_BYTE = 8  # that reading a file takes, with room to spare
-MOST_REPETITIONS = 10  # Google Benchmark's U test asks for nine; every round is kept under `perflab`
+MAX_REPETITIONS = 10  # Google Benchmark's U test asks for nine; every round is kept under `perflab`
 
 
 @with_config(extra="allow")
@@ -158,7 +158,7 @@ def repetitions(row: Row) -> list[float]:
     if not is_timed(row):
         return [0.0]
     samples = row.samples or [row.seconds]
-    count = min(len(samples), MOST_REPETITIONS)
+    count = min(len(samples), MAX_REPETITIONS)
     return [median(samples[len(samples) * i // count : len(samples) * (i + 1) // count]) for i in range(count)]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from perflab.measure.row import Row
+from perflab.bench.row import Row
 from perflab.operators import OPERATORS
 from perflab.results.table import grouped
 from perflab.results.words import CONDITIONS, case_text, counted, given_name

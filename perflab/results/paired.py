@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from perflab.measure.timing.statistics import TIE, Interval
+from perflab.bench.timing.statistics import TIE, Interval
 from perflab.results.decision import Gate
 from perflab.results.unpaired import CONFIDENCE
 from perflab.results.words import counted, times

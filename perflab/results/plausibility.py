@@ -2,7 +2,7 @@
 
 from math import nan
 
-from perflab.measure.row import MAX_LIMIT_FRACTION, Row
+from perflab.bench.row import MAX_LIMIT_FRACTION, Row
 
 MAX_LIMIT_ERROR = 3  # no ceiling is this far out, so the work was not done
 BEYOND, WORK_MISSING = "beyond the limit", "optimised away?"

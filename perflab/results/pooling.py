@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from perflab.measure.row import FAILED, Row
-from perflab.measure.timing.statistics import DISTURBED, NOISY, interval
+from perflab.bench.row import FAILED, Row
+from perflab.bench.timing.statistics import DISTURBED, NOISY, interval
 from perflab.results.collection import Results
 from perflab.results.table import grouped, is_timed
 

@@ -7,8 +7,8 @@ from operator import attrgetter
 
 import pandas as pd
 
-from perflab.measure.row import Row
-from perflab.measure.timing.statistics import TIE, paired_ratio
+from perflab.bench.row import Row
+from perflab.bench.timing.statistics import TIE, paired_ratio
 from perflab.model import choose
 from perflab.results.table import CASE_COLUMNS, grouped, is_timed, record
 from perflab.results.unpaired import CONFIDENCE, Changes, judge

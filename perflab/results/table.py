@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from perflab.measure.row import FAILED, TIMED, Row
-from perflab.measure.timing.statistics import interval
+from perflab.bench.row import FAILED, TIMED, Row
+from perflab.bench.timing.statistics import interval
 from perflab.results import plausibility
 from perflab.results.words import case_text, given_name, params_text, shape_text
 

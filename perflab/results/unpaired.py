@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from perflab.measure.row import Row
-from perflab.measure.timing.statistics import TIE
+from perflab.bench.row import Row
+from perflab.bench.timing.statistics import TIE
 from perflab.results.table import grouped
 
 CONFIDENCE = 0.95

@@ -7,8 +7,8 @@ from math import isfinite, isnan
 from operator import attrgetter
 from statistics import geometric_mean, median
 
-from perflab.measure.correctness.outcome import ONLY_HERE, error_text
-from perflab.measure.row import FAILED, Row
+from perflab.bench.row import FAILED, Row
+from perflab.checks.outcome import ONLY_HERE, error_text
 from perflab.results.caveats import doubts, notes
 from perflab.results.plausibility import limit_fraction
 from perflab.results.ratios import NO_CLAIM, Speedup, baseline_among, net_seconds, speedup
@@ -30,7 +30,7 @@ from perflab.results.words import (
 Points = list[dict[str, Row]]  # for each case, its timed rows by kernel
 UNREPEATED = "no repetitions, so no interval"
 problem_of = attrgetter("operator", "dtype", "layout", "shape")
-MOST_NAMED = 4  # kernels, passes or variants in one sentence
+MAX_NAMED = 4  # kernels, passes or variants in one sentence
 
 
 def verdict(rows: Sequence[Row], paired: bool = True, stopped: bool = False, checked: bool = True) -> str:
@@ -51,11 +51,11 @@ def failures(rows: Sequence[Row]) -> str:
     failed = grouped((row for row in rows if row.status in FAILED), attrgetter("kernel"))
     verbs = {"wrong": "is wrong", "error": "raised an error", "crashed": "crashed", "timeout": "timed out"}
     clauses = []
-    for kernel, (first, *more) in list(failed.items())[:MOST_NAMED]:
+    for kernel, (first, *more) in list(failed.items())[:MAX_NAMED]:
         also = f" and fails {counted(len(more), 'more case')}" if more else ""
         clauses.append(f"{kernel} {verbs[first.status]} on {case_text(first) or 'its only case'}{also}")
-    if len(failed) > MOST_NAMED:
-        clauses.append(f"{counted(len(failed) - MOST_NAMED, 'more kernel')} failed")
+    if len(failed) > MAX_NAMED:
+        clauses.append(f"{counted(len(failed) - MAX_NAMED, 'more kernel')} failed")
     return f"FAIL: {'; '.join(clauses)}." if clauses else ""
 
 
@@ -65,13 +65,13 @@ def inexact(rows: Sequence[Row]) -> str:
         worst = max(own, key=attrgetter("max_error"))
         where = f" in {counted(len(own), 'case')}" if len(own) < sum(row.kernel == kernel for row in rows) else ""
         clauses.append(f"{kernel} is inexact{where}, by up to {error_text(worst.max_error, worst.max_ulps)}")
-    return f"{'; '.join(first_few(clauses, MOST_NAMED))}." if clauses else ""
+    return f"{'; '.join(first_few(clauses, MAX_NAMED))}." if clauses else ""
 
 
 def only_here(rows: Sequence[Row]) -> str:
     kernels = list(dict.fromkeys(row.kernel for row in rows if is_timed(row) and row.message.startswith(ONLY_HERE)))
     verb = "is" if len(kernels) == 1 else "are"
-    return f"{', '.join(first_few(kernels, MOST_NAMED))} {verb} {ONLY_HERE}, not on other values." if kernels else ""
+    return f"{', '.join(first_few(kernels, MAX_NAMED))} {verb} {ONLY_HERE}, not on other values." if kernels else ""
 
 
 def nothing_timed(rows: Sequence[Row]) -> str:
@@ -98,7 +98,7 @@ def ranking(points: Points) -> list[str]:
     return sorted(behind, key=lambda kernel: (2 * len(behind[kernel]) < most, geometric_mean(behind[kernel])))
 
 
-def contest(points: Points, paired: bool) -> tuple[str, list[Speedup], list[str]]:
+def standings(points: Points, paired: bool) -> tuple[str, list[Speedup], list[str]]:
     """The best kernel that is not a peer; its ratios to the fastest peer, or else to the runner-up; the others."""
     peers = {row.kernel for point in points for row in point.values() if row.peer}
     ranked = ranking(points)
@@ -135,7 +135,7 @@ def scaling(most: Points, fewest: Points) -> Iterator[str]:
     pairs = [(old, row) for row in rows if (old := narrow.get((key(row), params_text(row))))]
     parallel = {old.kernel for old, _ in pairs if old.parallel}
     chosen = [pair for pair in pairs if pair[0].kernel in parallel] or [pair for pair in pairs if not pair[0].peer]
-    for kernel, own in list(grouped(chosen or pairs, lambda pair: pair[0].kernel).items())[:MOST_NAMED]:
+    for kernel, own in list(grouped(chosen or pairs, lambda pair: pair[0].kernel).items())[:MAX_NAMED]:
         gains = [old.seconds / new.seconds for old, new in own]
         gain = " to ".join(dict.fromkeys(map(times, (min(gains), max(gains)))))
         old, new = own[0]
@@ -146,7 +146,7 @@ def scaling(most: Points, fewest: Points) -> Iterator[str]:
 def about_cases(points: Points, paired: bool) -> Iterator[str]:
     if not points:
         return
-    subject, found, others = contest(points, paired)
+    subject, found, others = standings(points, paired)
     rows = [each.row for each in found]
     if len(found) == 1:
         yield f"{subject} takes {duration(rows[0].seconds)}{one_case(found[0])}."
@@ -173,12 +173,12 @@ def whole_network(rows: Sequence[Row]) -> str:
     }
     each = [f"{duration(totals[kernel])} for {kernel}" for kernel in sorted(totals, key=totals.__getitem__)]
     total = f"The passes of {layers[0].network}, {len(names):,} layers in all, add up to"
-    return f"{total} {', '.join(each[:MOST_NAMED])}{doubts(pass_rows(layers))}." if each else ""
+    return f"{total} {', '.join(each[:MAX_NAMED])}{doubts(pass_rows(layers))}." if each else ""
 
 
 def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:
-    for point in passes[:MOST_NAMED]:
-        subject, (found,), others = contest([point], paired=True)
+    for point in passes[:MAX_NAMED]:
+        subject, (found,), others = standings([point], paired=True)
         row = found.row
         what = f"{case_text(row, without=[row.name])}, {counted(row.count, 'layer')}"
         padding = f"; {percent(row.useful_ops / row.ops)} of its work is useful" if row.useful_ops < row.ops else ""
@@ -189,8 +189,8 @@ def about_passes(passes: Points, layers: Sequence[Row]) -> Iterator[str]:
             share = percent(slowest.seconds * slowest.count / row.seconds)
             yield f"Its slowest layer, {given_name(slowest) or shape_text(slowest)}, takes {share} of that."
             yield the_rest([point], subject, others, paired=True)
-    if len(passes) > MOST_NAMED:
-        yield f"The table of passes has {len(passes) - MOST_NAMED} more."
+    if len(passes) > MAX_NAMED:
+        yield f"The table of passes has {len(passes) - MAX_NAMED} more."
 
 
 def named(baseline: Row) -> str:
@@ -312,7 +312,7 @@ def side_by_side(rows: Sequence[Row]) -> str:
         return ""
     means = {name: geometric_mean(row.seconds for problem in common for row in problem[name]) for name in variants}
     best, *rest = sorted(means, key=means.__getitem__)
-    shown = rest if len(rest) <= MOST_NAMED else [*rest[: MOST_NAMED - 1], rest[-1]]
+    shown = rest if len(rest) <= MAX_NAMED else [*rest[: MAX_NAMED - 1], rest[-1]]
     factors = as_long({name: times(means[name] / means[best]) for name in shown})
     unsure = doubts(row for problem in common for group in problem.values() for row in group)
     return f"For {rows[0].kernel} on the same shape, {best} is quickest: {factors}{unsure}."
@@ -320,7 +320,7 @@ def side_by_side(rows: Sequence[Row]) -> str:
 
 def the_rest(points: Points, subject: str, others: Sequence[str], paired: bool) -> str:
     factors, remarks, used = {}, {}, []
-    for kernel in others[:MOST_NAMED]:
+    for kernel in others[:MAX_NAMED]:
         both = [point for point in points if kernel in point and subject in point and not point[kernel].peer]
         found = (speedup(point[subject], point[kernel], paired) for point in both)
         if claimed := [each for each in found if isfinite(each.value)]:

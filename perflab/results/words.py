@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from math import isfinite
 from typing import Any
 
-from perflab.measure.row import Row
+from perflab.bench.row import Row
 
 CONDITIONS = {"threads": 1, "cache": "hot", "misalign": 0}  # with the values that go without saying
 HARDWARE = ("CPU", "Cores", "Caches", "Vectors")  # the facts that tell machines apart; the clock drifts

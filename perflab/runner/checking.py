@@ -8,14 +8,14 @@ from time import perf_counter
 from typing import Any
 
 from perflab.cases.sweeps import CASE_FIELDS, values_of
-from perflab.measure.correctness.conformance import Failure, Finished, death, examine
-from perflab.measure.correctness.tolerance import Tolerance
-from perflab.measure.correctness.trials import MAX_TRIAL_BYTES, trials
-from perflab.measure.isolation import worker
+from perflab.checks.conformance import Failure, Finished, death, examine
+from perflab.checks.tolerance import Tolerance
+from perflab.checks.trials import MAX_TRIAL_BYTES, trials
+from perflab.checks.verdict import Verdict
 from perflab.model import Kernel, Operator, parameter_names
 from perflab.operators import find
 from perflab.runner.selection import choose_kernels
-from perflab.runner.verdict import Verdict
+from perflab.worker import client
 
 
 def check(
@@ -62,9 +62,9 @@ def check(
     events: list[Finished | Failure] = []
     try:
         task = (examine, chosen, planned, seed, guard_pages, tolerance)
-        for event in worker.stream(*task, isolate=isolate, timeout=timeout):
+        for event in client.stream(*task, isolate=isolate, timeout=timeout):
             events.append(event)  # one by one, to keep those from before a crash
-    except worker.Died as died:
+    except client.Died as died:
         events.append(death(planned, died))
     kinds = dict.fromkeys(f"{trial.case.dtype} {trial.case.layout}".strip() for trial in planned)
     subject = f"{operator.name} {', '.join(kinds)}"

@@ -7,12 +7,13 @@ from itertools import count, product
 from math import prod
 from typing import Any
 
+from perflab import memory
+from perflab.bench.benchmark import working_set
+from perflab.bench.hardware import processor
+from perflab.bench.row import Row
 from perflab.cases import Workload
 from perflab.cases.limits import MAX_CASES, refuse_above
 from perflab.cases.sweeps import CASE_FIELDS
-from perflab.measure.contest import working_set
-from perflab.measure.hardware import memory, processor
-from perflab.measure.row import Row
 from perflab.model import Case, Kernel
 from perflab.runner.selection import choose_for_each
 

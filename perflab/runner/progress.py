@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from perflab.measure.row import Row
+from perflab.bench.row import Row
 
 
 @dataclass(frozen=True)

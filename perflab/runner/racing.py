@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from perflab import memory
+from perflab.bench.traffic import arithmetic, largest_shape, traffic
+from perflab.buffers import Portable, is_placeable, place
 from perflab.cases.sweeps import expand, values_of
-from perflab.measure.buffers import Portable, is_placeable, place
-from perflab.measure.correctness.observation import observe
-from perflab.measure.correctness.race_checker import RaceChecker, Unchecked
-from perflab.measure.correctness.tolerance import Tolerance
-from perflab.measure.hardware import memory
-from perflab.measure.traffic import arithmetic, largest_shape, traffic
+from perflab.checks.observation import observe
+from perflab.checks.race_checker import RaceChecker, Unchecked
+from perflab.checks.tolerance import Tolerance
 from perflab.model import Arrays, Call, Case, Cost, Kernel, Operator, Skip, signature, whole_numbers
 from perflab.runner.running import run
 from perflab.runner.selection import labelled

@@ -13,18 +13,18 @@ from numbers import Integral, Real
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from perflab.bench import benchmark
+from perflab.bench.hardware import limits
+from perflab.bench.row import MAX_LIMIT_FRACTION, Row
+from perflab.bench.timing import runtime
 from perflab.cases import workload
-from perflab.measure import contest
-from perflab.measure.correctness.tolerance import Tolerance
-from perflab.measure.errors import explain
-from perflab.measure.hardware import limits
-from perflab.measure.isolation import travel, worker
-from perflab.measure.row import MAX_LIMIT_FRACTION, Row
-from perflab.measure.timing import foresight
+from perflab.checks.tolerance import Tolerance
 from perflab.model import Cost, Kernel, Skip, whole_number
 from perflab.runner.planning import Group, on_all_threads, plan
 from perflab.runner.progress import Progress, Reporter
 from perflab.runner.provenance import ask_git
+from perflab.worker import client, shipping
+from perflab.worker.errors import explain
 
 if TYPE_CHECKING:
     from perflab.results import Results
@@ -74,9 +74,9 @@ def run(
     if not isinstance(seed, Integral) or seed < 0:
         raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
     repeat = whole_number("repeat", repeat, 1, MAX_REPEAT)
-    settings = contest.Settings(int(seed), budget, (timeout or inf) / 10, tolerance=Tolerance.of(rtol, atol))
+    settings = benchmark.Settings(int(seed), budget, (timeout or inf) / 10, tolerance=Tolerance.of(rtol, atol))
     if isolate:
-        worker.start_if_idle()
+        client.start_if_idle()
     git = ask_git()
     if not isolate:
         git.result()  # or its thread would pass for a kernel's
@@ -84,7 +84,7 @@ def run(
     groups = plan(source, kernels, {"threads": threads, "cache": cache, "misalign": misalign}, filter)
     if isolate:
         for kernel in {id(kernel): kernel for group in groups for kernel in group.kernels}.values():
-            travel.dumps(kernel, f"the kernel {kernel.name}")
+            shipping.dumps(kernel, f"the kernel {kernel.name}")
 
     from perflab.results import Results  # here, because the worker has no use for pandas
     from perflab.results.pooling import pooled
@@ -103,7 +103,7 @@ def run(
     try:
         while len(runs) < repeat and all(each.ok and not each.stopped for each in runs):
             if runs and isolate:
-                worker.shut_down()
+                client.shut_down()
             state = _Run(settings, reporter, isolate, timeout, stop)
             facts = state.complete(groups, also_on_all_threads=is_race and threads is None)
             runs.append(Results(state.rows, {**context, **git.result(), **facts, "seconds": monotonic() - started}))
@@ -117,7 +117,7 @@ def run(
 class _Run:
     def __init__(
         self,
-        settings: contest.Settings,
+        settings: benchmark.Settings,
         reporter: Reporter,
         isolate: bool,
         timeout: float | None,
@@ -144,7 +144,7 @@ class _Run:
                     self.reporter.expect(len(wider.kernels))
                     self.measure(wider)
             self.finish()
-        except (worker.Stopped, KeyboardInterrupt):
+        except (client.Stopped, KeyboardInterrupt):
             stopped = True
         return {
             "machine": self.machine.to_dict(),
@@ -169,8 +169,8 @@ class _Run:
                 self.busy |= finished.busy
                 break
         for kernel, (row, *_) in zip(group.kernels, by_kernel, strict=True):
-            if row.status == "timeout" or row.seconds > foresight.TELLING_SECONDS:
-                self.slow[_series(group, kernel)] = (foresight.work(group.cases[0]), row)
+            if row.status == "timeout" or row.seconds > runtime.TELLING_SECONDS:
+                self.slow[_series(group, kernel)] = (runtime.work(group.cases[0]), row)
         for rows in by_kernel:
             for row, cost in zip(rows, costs, strict=True):
                 row.bytes = row.bytes or cost.bytes_read + cost.bytes_written
@@ -199,23 +199,23 @@ class _Run:
                 self.machine = limits.improved(self.machine, self.isolate, self.stop)
             else:
                 self.machine = limits.machine(isolate=self.isolate, stop=self.stop)
-        except (MemoryError, worker.Died) as error:
+        except (MemoryError, client.Died) as error:
             warnings.warn(f"measuring the machine's limits failed: {error}", stacklevel=4)
         for measured in self.measured:
             self.set_limits(*measured)
 
-    def attempt(self, group: Group, kernels: list[Kernel], rows: list[list[Row]]) -> contest.Finished | None:
+    def attempt(self, group: Group, kernels: list[Kernel], rows: list[list[Row]]) -> benchmark.Finished | None:
         """The finished rows; or None, with the rows of whatever was to blame marked as failed."""
         settings = replace(self.settings, ceiling=next(iter(self.machine.ceilings), None))
-        task = (contest.conduct, group.cases, kernels, rows, settings)
+        task = (benchmark.benchmark_case, group.cases, kernels, rows, settings)
         finished = None
-        with closing(worker.stream(*task, isolate=self.isolate, timeout=self.timeout, stop=self.stop)) as events:
+        with closing(client.stream(*task, isolate=self.isolate, timeout=self.timeout, stop=self.stop)) as events:
             while True:
                 try:
                     event = next(events)
                 except StopIteration:
                     return finished
-                except travel.CannotTravel:
+                except shipping.CannotTravel:
                     raise
                 except Exception as error:
                     _blame(error, rows)
@@ -229,11 +229,11 @@ class _Run:
         if group.network or _series(group, kernel) not in self.slow:
             return
         work, earlier = self.slow[_series(group, kernel)]
-        growth = foresight.work(group.cases[0]) / max(work, 1)
+        growth = runtime.work(group.cases[0]) / max(work, 1)
         if earlier.status == "timeout" and growth >= 1:
             row.status, row.message = "skipped", f"it timed out on {earlier.name}, which is no larger"
         elif earlier.seconds * growth > self.settings.longest:
-            row.status, row.message = "skipped", foresight.too_long(earlier.seconds * growth, self.settings.longest)
+            row.status, row.message = "skipped", runtime.too_long(earlier.seconds * growth, self.settings.longest)
 
     def set_limits(self, group: Group, by_kernel: list[list[Row]], costs: list[Cost]) -> None:
         whole = inf if group.cases[0].cache == "cold" else sum(cost.working_set_bytes for cost in costs)
@@ -256,13 +256,13 @@ def _series(group: Group, kernel: Kernel) -> tuple[Any, ...]:
 
 
 def _blame(error: Exception, rows: list[list[Row]]) -> None:
-    if isinstance(error, worker.Died) and (found := contest.culprit(error.label)):
+    if isinstance(error, client.Died) and (found := benchmark.culprit(error.label)):
         kernel, layer = found
         for row in rows[kernel]:
             row.status, row.message = "skipped", f"it failed on {rows[kernel][layer].name}"
         rows[kernel][layer].status, rows[kernel][layer].message = error.status, str(error)
         return
-    if isinstance(error, worker.Died):
+    if isinstance(error, client.Died):
         status, message = error.status, f"{error.label or 'starting the worker'}: {error}"
     elif isinstance(error, Skip):
         status, message = "skipped", str(error)

@@ -6,8 +6,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, NoReturn
 
-from perflab.measure.isolation.user_code import from_file
 from perflab.model import Kernel, Operator, Skip, choose
+from perflab.worker.user_code import from_file
 
 
 def is_installed(kernel: Kernel) -> bool:

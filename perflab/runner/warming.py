@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 
-from perflab.measure.hardware import limits
-from perflab.measure.isolation import worker
+from perflab.bench.hardware import limits
 from perflab.runner.running import under_way
 from perflab.runner.selection import is_installed
+from perflab.worker import client
 
 
 def warm_up() -> None:
@@ -24,7 +24,7 @@ def _warm_up() -> None:
     with suppress(Exception):  # a run meets the same trouble, and has somewhere to report it
         for module in ("perflab.operators", *peers):
             if not under_way.is_set():
-                list(worker.stream(_load, module))
+                list(client.stream(_load, module))
         if not under_way.is_set():
             limits.machine()
 

@@ -11,7 +11,7 @@ import pandas as pd
 import vl_convert
 from IPython.display import display
 
-from perflab.measure.row import FAILED, Row
+from perflab.bench.row import FAILED, Row
 from perflab.results import Results, words
 from perflab.results.ratios import against, net_times, speedups
 from perflab.results.table import CASE_COLUMNS, grouped
@@ -19,8 +19,8 @@ from perflab.views.palette import looks
 
 STYLE = f"<style>{(files('perflab.views') / 'results.css').read_text(encoding='utf-8')}</style>"
 LAB_VEGA_LITE = "5.8"  # of the releases that vl-convert has, the nearest to the one that JupyterLab draws with
-MOST_ROWS = 300
-MOST_NOTES = 8
+MAX_ROWS = 300
+MAX_NOTES = 8
 
 
 def bundle(chart: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -67,7 +67,7 @@ def folded(title: str, content: str, is_open: bool = False) -> str:
 
 def notes_html(lines: list[str], kind: str = "") -> str:
     return "".join(
-        f'<div class="perflab-note {kind}">{escape(line)}</div>' for line in words.first_few(lines, MOST_NOTES)
+        f'<div class="perflab-note {kind}">{escape(line)}</div>' for line in words.first_few(lines, MAX_NOTES)
     )
 
 
@@ -127,7 +127,7 @@ _NUMBERS: dict[str, tuple[str, Callable[[float], str]]] = {
 _CASE = [column for column in CASE_COLUMNS if column != "kernel"]
 
 
-def table_html(frame: pd.DataFrame, most: int = MOST_ROWS) -> str:
+def table_html(frame: pd.DataFrame, most: int = MAX_ROWS) -> str:
     """Any table, with known columns in human units, all text escaped, and empty columns left out."""
     columns = {}
     for name, column in frame.head(most).items():
@@ -144,7 +144,7 @@ def table_html(frame: pd.DataFrame, most: int = MOST_ROWS) -> str:
     return f'<div class="perflab-table">{table}</div>{cut}'
 
 
-def readable(table: pd.DataFrame, rows: list[Row], most: int = MOST_ROWS, paired: bool = True) -> str:
+def readable(table: pd.DataFrame, rows: list[Row], most: int = MAX_ROWS, paired: bool = True) -> str:
     """The columns that people read. Failures come first where the table is cut short."""
     ratios = speedups(rows, paired=paired)
     table = table.assign(
@@ -185,7 +185,7 @@ def readable(table: pd.DataFrame, rows: list[Row], most: int = MOST_ROWS, paired
     )
 
 
-def results_table(results: Results, most: int = MOST_ROWS) -> str:
+def results_table(results: Results, most: int = MAX_ROWS) -> str:
     """The whole passes, if there are any, then every row."""
     if not results.rows:
         return ""

@@ -15,15 +15,15 @@ import nbformat
 import pandas as pd
 
 import perflab
+from perflab.bench.row import TIMED
 from perflab.cases.sweeps import make_case
-from perflab.measure.errors import explain
-from perflab.measure.row import TIMED
+from perflab.checks.verdict import Verdict
 from perflab.model import Case, Kernel, Operator
 from perflab.operators import find
 from perflab.results import words
 from perflab.runner.selection import choose_kernels
-from perflab.runner.verdict import Verdict
 from perflab.views.display import page
+from perflab.worker.errors import explain
 
 MEDALS = {"bronze": "#e0a878", "silver": "#c9ced6", "gold": "#f2c94b"}
 TICK = "\u2714"

@@ -15,15 +15,15 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from perflab.bench.hot_loop import Strided, profile_call, profile_kernel
 from perflab.cases.sweeps import make_case
-from perflab.measure.hot_loop import Strided, profile_call, profile_kernel
-from perflab.measure.isolation import worker
 from perflab.model import Kernel, Operator
 from perflab.operators import find
 from perflab.results.words import counted
 from perflab.runner.selection import choose_kernels, labelled
 from perflab.simd.instructions import Summary
 from perflab.simd.profile import HotLoop
+from perflab.worker import client
 
 # Mid-tones, legible on light and dark themes alike.
 STYLE = """<style>
@@ -69,8 +69,8 @@ def assembly(
     listings = SideBySide()
     for each, task in zip(kernels, tasks, strict=True):
         try:
-            (found,) = worker.stream(*task, isolate=isolate, timeout=timeout)
-        except worker.Died as died:
+            (found,) = client.stream(*task, isolate=isolate, timeout=timeout)
+        except client.Died as died:
             found = f"{died.status}: {died}"
         if isinstance(found, str):
             raise ValueError(f"no assembly for {each.name} on {subject}: {found}")

@@ -10,8 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from perflab.bench.row import FAILED, Row
 from perflab.cases import Workload
-from perflab.measure.row import FAILED, Row
 from perflab.model import choose
 from perflab.results import Comparison, Results, load, words
 from perflab.results.table import grouped
@@ -19,7 +19,7 @@ from perflab.runner.request import Request, listed
 from perflab.views import charts, display
 from perflab.views.comparisons import comparison_html
 
-MOST_ROWS = 1000  # in one table
+MAX_ROWS = 1000  # in one table
 CHART_WIDTH = 800
 AGAINST = "Against the baseline: {}"
 
@@ -124,10 +124,10 @@ class Report:
 
     def show_tables(self) -> None:
         for heading, results, comparisons in self._each():
-            table = display.results_table(results, MOST_ROWS)
+            table = display.results_table(results, MAX_ROWS)
             show(heading, display.folded(words.counted(len(results), "row"), table, is_open=len(self.results) == 1))
             for each in comparisons:
-                show(display.folded("Against the baseline", comparison_html(each, MOST_ROWS), is_open=True))
+                show(display.folded("Against the baseline", comparison_html(each, MAX_ROWS), is_open=True))
 
     def show_machine(self) -> None:
         facts = [(results, words.machine_facts(results.context)) for results in self.results]

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from math import isfinite
 from operator import attrgetter
 
-from perflab.measure.row import FAILED, Row
+from perflab.bench.row import FAILED, Row
 from perflab.results import Results, words
 from perflab.results.ratios import Speedup, against, net_times, speedups
 from perflab.results.table import grouped, is_timed, pass_of, record
 
 WIDTH = 110
-MOST_NOTES = 20
+MAX_NOTES = 20
 CHECK = {"ok": "PASS", "inexact": "PASS~", "skipped": "skip", **dict.fromkeys(FAILED, "FAIL")}
 LEFT_ALIGNED = {
     "case",
@@ -59,7 +59,7 @@ def paragraphs(*parts: str) -> str:
 
 def listing(title: str, lines: Sequence[str]) -> str:
     return (
-        "\n".join([title, *(textwrap.indent(line, "  ") for line in words.first_few(lines, MOST_NOTES))])
+        "\n".join([title, *(textwrap.indent(line, "  ") for line in words.first_few(lines, MAX_NOTES))])
         if lines
         else ""
     )

@@ -4,7 +4,7 @@ import numpy as np
 
 import perflab
 from perflab import simd
-from perflab.measure.hardware import probes
+from perflab.bench.hardware import probes
 from perflab.simd.compiled import specialise
 
 LANES = simd.lanes(np.float32, 4)
@@ -43,7 +43,7 @@ def bare_sum(case, inputs, out):
 def copy(x, out, streams):
     for start in range(0, x.size, LANES):
         i = min(start, x.size - LANES)
-        value = simd.load(x, i, LANES) + 1  # or LLVM calls memcpy, which is the other yardstick
+        value = simd.load(x, i, LANES) + 1  # or LLVM calls memcpy, which is the other calibration
         if streams:
             simd.stream(out, i, value)
         else:

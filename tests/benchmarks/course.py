@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from tests.course.lessons import LESSONS, read, run_with_solutions
 
-MOST_SECONDS = 60
+MAX_SECONDS = 60
 # By lesson: the effect, its size in the lesson's own variables, and the least that bears out the prose.
 EFFECTS = {
     "1": [
@@ -64,7 +64,7 @@ def confirm(lesson: Path) -> bool:
         sizes = [f"print(float({size}))" for _, size, _ in effects]
         executed, _, solutions = run_with_solutions(lesson, Path(folder), quick=False, afterwards=sizes)
     seconds = sum(cell.metadata.papermill.duration for cell in executed.cells[:own_cells])
-    findings = [(seconds < MOST_SECONDS, f"runs in {seconds:.0f} s")]
+    findings = [(seconds < MAX_SECONDS, f"runs in {seconds:.0f} s")]
     for (effect, _, least), cell in zip(effects, executed.cells[own_cells:], strict=False):
         size = float(cell.outputs[0].text)
         findings.append((size >= least, f"{effect}: {size:,.2f} (at least {least})"))

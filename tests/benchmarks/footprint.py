@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 import perflab
-from perflab.measure.isolation import worker
+from perflab.worker import client
 
 
 def worker_bytes():
@@ -21,7 +21,7 @@ def worker_bytes():
 
 def peak_megabytes(cases, kernels):
     """Of a new worker, beyond what it holds after one tiny case."""
-    worker.shut_down()
+    client.shut_down()
     perflab.run(perflab.sweep("relu", dtype="f32", shape=10), kernels)
 
     idle = peak = worker_bytes()
@@ -52,7 +52,7 @@ def seconds_to_stop(cases, kernels):
 
 def growth_by_batch(peer):
     """The worker's megabytes after each batch of 30 products of new shapes."""
-    worker.shut_down()
+    client.shut_down()
     random = np.random.default_rng(0)
     for _ in range(8):
         cases = perflab.sweep("gemm", shape=random.integers(200, 600, (30, 3)).tolist())

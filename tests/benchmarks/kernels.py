@@ -17,7 +17,7 @@ from scipy.stats import gmean
 
 import perflab
 from perflab.cases import workload
-from perflab.measure.correctness.race_checker import Unchecked
+from perflab.checks.race_checker import Unchecked
 from perflab.operators import OPERATORS
 from perflab.results import words
 from tests.benchmarks.bare_loops import bare_copy, bare_peak, bare_read, bare_sum

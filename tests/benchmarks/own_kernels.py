@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 
 import perflab
-from perflab.measure.correctness.checks import Checker
-from perflab.measure.correctness.problems import problem
+from perflab.checks.checker import Checker
+from perflab.checks.problems import problem
 
 
 def report(what, action):

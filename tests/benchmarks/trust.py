@@ -17,10 +17,10 @@ import numba
 import numpy as np
 
 import perflab
-from perflab.measure.hardware import processor
-from perflab.measure.isolation import worker
-from perflab.measure.row import Row
-from perflab.measure.timing.statistics import paired_ratio
+from perflab.bench.hardware import processor
+from perflab.bench.row import Row
+from perflab.bench.timing.statistics import paired_ratio
+from perflab.worker import client
 
 TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 100
 BUSY_PROCESSES = 5
@@ -146,7 +146,7 @@ def intervals_between_processes(runs=10):
     cases = perflab.sweep("relu", dtype="f32", shape=[2**power for power in range(10, 24)])
     by_run = []
     for _ in range(runs):
-        worker.shut_down()
+        client.shut_down()
         by_run.append(perflab.run(cases, "tuned").rows)
     pairs = [pair for rows in zip(*by_run, strict=True) for pair in combinations(rows, 2)]
     for title, some in {"all": pairs, "neither noisy": [(a, b) for a, b in pairs if not (a.noisy or b.noisy)]}.items():

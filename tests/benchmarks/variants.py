@@ -14,8 +14,8 @@ from statistics import geometric_mean
 from time import perf_counter
 
 import perflab
-from perflab.measure.isolation.process import BRIEF_SPINNING
 from perflab.peers.variants import Peer
+from perflab.worker.process import BRIEF_SPINNING
 
 SLOW = 1.1
 CASES = [

@@ -1,7 +1,7 @@
 from click.testing import CliRunner
 
+from perflab.bench.row import Row
 from perflab.cli import main
-from perflab.measure.row import Row
 from perflab.results import Results
 
 NAME = "</script><img src=x onerror=document.title='run'> $a$ *b* {{7*7}}"

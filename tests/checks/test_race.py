@@ -3,8 +3,8 @@ import pytest
 from numba import njit, typed
 
 import perflab
-from perflab.measure.correctness.agreement import Agreement
-from perflab.measure.correctness.observation import observe
+from perflab.checks.agreement import Agreement
+from perflab.checks.observation import observe
 
 
 def race(functions, setup, sizes=(100,), **options):

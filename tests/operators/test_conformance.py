@@ -10,7 +10,7 @@ from numba.core import event
 from numpy.testing import assert_array_equal
 
 import perflab
-from perflab.measure.correctness.problems import problem
+from perflab.checks.problems import problem
 from perflab.model import QUANTISED, Skip, call_with
 from perflab.operators import OPERATORS
 

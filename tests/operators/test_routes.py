@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import perflab
-from perflab.measure.correctness.checks import Checker
-from perflab.measure.correctness.guards import AT_END, Arena
-from perflab.measure.correctness.problems import problem
+from perflab.checks.checker import Checker
+from perflab.checks.guards import AT_END, Arena
+from perflab.checks.problems import problem
 from perflab.operators import OPERATORS
 from perflab.operators.products import plan
 from perflab.operators.products.routes import THIN, THIN_FOR_DOTS, Route

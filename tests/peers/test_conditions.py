@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from perflab.bench import autotuning
 from perflab.cases import sweep
-from perflab.measure import autotuning
 from perflab.model import Call
 
 (SMALL,) = sweep("relu", "f32", shape=100)

@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 from perflab import autotune
+from perflab.buffers import place
 from perflab.cases import sweep
-from perflab.measure.buffers import place
-from perflab.measure.correctness.checks import Checker
-from perflab.measure.correctness.problems import problem
+from perflab.checks.checker import Checker
+from perflab.checks.problems import problem
 from perflab.model import Call, Skip
 from perflab.operators import OPERATORS
 from perflab.peers import variants
@@ -246,8 +246,8 @@ def test_products_that_saturate_without_vnni_are_not_used():
     peer("gemm", "torch")
     code = """if True:
         from perflab.cases import sweep
-        from perflab.measure.correctness.checks import Checker
-        from perflab.measure.correctness.problems import problem
+        from perflab.checks.checker import Checker
+        from perflab.checks.problems import problem
         for case in sweep("gemm", ["qu8", "qs8"], "nn", (64, 64, 256), weights="packed"):
             (torch,) = (kernel for kernel in case.operator.kernels if kernel.name == "torch")
             inputs, out = problem(case)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from perflab.measure.row import Row
-from perflab.measure.timing.statistics import interval
+from perflab.bench.row import Row
+from perflab.bench.timing.statistics import interval
 
 MACHINE = {"cpu": "Test CPU", "cores": 2, "clock_hz": 3e9, "caches": {"L1": 32768, "L2": 1 << 20}, "features": ["avx2"]}
 

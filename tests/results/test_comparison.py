@@ -3,7 +3,7 @@ import pytest
 from pytest import approx
 
 import perflab
-from perflab.measure.timing.statistics import interval
+from perflab.bench.timing.statistics import interval
 from perflab.results import Results, compare
 from perflab.results.pooling import pooled
 

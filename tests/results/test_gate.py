@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 import perflab
+from perflab.bench.revisions import checkout
+from perflab.bench.revisions.benchmarks import _repeatable
 from perflab.cli import main
-from perflab.measure.revisions import checkout
-from perflab.measure.revisions.benchmarks import _repeatable
 from perflab.runner.gating.alternation import Alternation
 
 BENCH = "import mylib\n\ndef bench_f():\n    return mylib.f, (3,)\n"

@@ -7,7 +7,7 @@ from numba.core.errors import TypingError
 from numpy.testing import assert_array_equal
 
 from perflab import simd
-from perflab.measure.correctness.guards import AT_END, Arena
+from perflab.checks.guards import AT_END, Arena
 from perflab.simd.compiled import specialise
 
 RNG = np.random.default_rng(0)

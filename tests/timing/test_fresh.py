@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from perflab.measure.timing import fresh
-from perflab.measure.timing.fresh import Trial
+from perflab.bench.timing import fresh
+from perflab.bench.timing.fresh import Trial
 
 US = 1e-6
 RNG = np.random.default_rng(0)

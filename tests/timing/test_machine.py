@@ -14,11 +14,11 @@ import pytest
 from numba.core.runtime import _nrt_python, rtsys
 
 import perflab
-from perflab.measure import libraries
-from perflab.measure.buffers import aligned, place
-from perflab.measure.hardware import limits, probes, processor
-from perflab.measure.row import Row
-from perflab.measure.timing.stopwatch import Stopwatch
+from perflab.bench import libraries
+from perflab.bench.hardware import limits, probes, processor
+from perflab.bench.row import Row
+from perflab.bench.timing.timer import Timer
+from perflab.buffers import aligned, place
 from perflab.model import Call, Cost
 
 BLOCK = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
@@ -46,7 +46,7 @@ def test_native_loop_makes_every_call_frees_results_and_passes_on_errors():
 
     counter = np.zeros(1)
     bump(counter, 0)
-    watch = Stopwatch(Call(bump, (counter, 2)))
+    watch = Timer(Call(bump, (counter, 2)))
     _nrt_python.memsys_enable_stats()
     before = rtsys.get_allocation_stats()
     seen = []
@@ -72,13 +72,13 @@ def test_named_tuples_of_one_name_are_both_timed():
             counter[0] += settings.step
 
         bump(counter, settings)
-        Stopwatch(Call(bump, (counter, settings)))(10)
+        Timer(Call(bump, (counter, settings)))(10)
         assert counter[0] == 22
 
 
 def test_a_call_that_changes_its_arguments_always_gets_fresh_ones():
     data, lengths = [], []
-    Stopwatch(Call(lambda: (lengths.append(len(data)), data.append(0)), reset=data.clear))(5)
+    Timer(Call(lambda: (lengths.append(len(data)), data.append(0)), reset=data.clear))(5)
     assert lengths == [0] * 5
 
 
@@ -155,7 +155,7 @@ def test_machine_is_measured_remembered_and_plain_data():
 
 def test_a_lesser_target_does_not_inherit_the_hosts_ceilings():
     perflab.machine()
-    code = "from perflab.measure.hardware import limits; m = limits.remembered(); print(m.target, len(m.ceilings))"
+    code = "from perflab.bench.hardware import limits; m = limits.remembered(); print(m.target, len(m.ceilings))"
     target = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     assert subprocess.check_output([sys.executable, "-c", code], env=os.environ | target, text=True) == "generic 0\n"
 

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from perflab.measure.timing import preemption
-from perflab.measure.timing.preemption import Monitor, Usage
-from perflab.measure.timing.sampler import Sampler
+from perflab.bench.timing import preemption
+from perflab.bench.timing.preemption import Monitor, Usage
+from perflab.bench.timing.sampler import Sampler
 
 MS = 1e-3
 

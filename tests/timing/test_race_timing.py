@@ -10,8 +10,9 @@ import pytest
 from numba import njit, prange
 
 import perflab
-from perflab.measure.hardware import limits, memory, processor
-from perflab.measure.traffic import arithmetic, traffic
+from perflab import memory
+from perflab.bench.hardware import limits, processor
+from perflab.bench.traffic import arithmetic, traffic
 from perflab.runner.racing import Given
 
 X = np.random.default_rng(0).random(1000)

@@ -18,12 +18,13 @@ import pytest
 import threadpoolctl
 
 import perflab
+from perflab import memory
+from perflab.bench.hardware import limits, processor
+from perflab.bench.row import Row
 from perflab.cases import Workload
-from perflab.measure.hardware import limits, memory, processor
-from perflab.measure.isolation import worker
-from perflab.measure.row import Row
 from perflab.runner.planning import plan
 from perflab.runner.progress import Progress
+from perflab.worker import client
 
 
 def cell(source, names=None):
@@ -148,15 +149,15 @@ def test_ctrl_c_ends_a_kernel_stuck_in_native_code():
             threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
 
     assert run(CELL["endless"], timeout=None, on_event=interrupt).context["stopped"]
-    assert worker._worker.process.poll() is not None
+    assert client._worker.process.poll() is not None
 
 
 def test_no_worker_outlives_a_killed_parent(tmp_path):
     script = tmp_path / "unguarded.py"
     script.write_text(
-        "import ctypes\nfrom perflab.measure.isolation import worker\n"
+        "import ctypes\nfrom perflab.worker import worker\n"
         "def stuck():\n    yield 'stuck'\n    ctypes.PyDLL(None).sleep(100)  # keeps the GIL\n"
-        "for event in worker.stream(stuck):\n    print(event, flush=True)\n"
+        "for event in client.stream(stuck):\n    print(event, flush=True)\n"
     )
     with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True) as parent:
         assert parent.stdout.readline() == "stuck\n"

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from perflab.measure.timing import rounds
-from perflab.measure.timing.preemption import Reading
-from perflab.measure.timing.statistics import interval, paired_ratio
+from perflab.bench.timing import sampling
+from perflab.bench.timing.preemption import Reading
+from perflab.bench.timing.statistics import interval, paired_ratio
 
 
 def test_interval_is_the_sign_tests():
@@ -52,7 +52,7 @@ def test_rounds_that_one_kernel_missed_are_left_out():
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5])
 def test_order_is_balanced(count):
-    places = Counter(pair for number in range(2 * count) for pair in enumerate(rounds.order(count, number)))
+    places = Counter(pair for number in range(2 * count) for pair in enumerate(sampling.order(count, number)))
     assert len(places) == count * count
     assert set(places.values()) == {2}
 
@@ -85,11 +85,11 @@ class FakeMachine:
         return FakeWatch(timed)
 
     def race(self, *durations, budget=0.03):
-        entrants = [rounds.Entrant([[self.watch(seconds)]], [1]) for seconds in durations]
-        rounds.compete(entrants, rounds.Entrant.sample, self.reallocate, lambda: self.now, budget)
-        return [[sample for (sample,) in entrant.samples] for entrant in entrants]
+        candidates = [sampling.Candidate([[self.watch(seconds)]], [1]) for seconds in durations]
+        sampling.compete(candidates, sampling.Candidate.sample, self.reallocate, lambda: self.now, budget)
+        return [[sample for (sample,) in candidate.samples] for candidate in candidates]
 
-    def reallocate(self, entrants):
+    def reallocate(self, candidates):
         self.reallocations += 1
 
 
@@ -97,7 +97,7 @@ def test_stops_once_precise_but_not_before_several_allocations():
     machine = FakeMachine()
     (samples,) = machine.race(1e-6)
     assert np.median(samples) == pytest.approx(1e-6, rel=0.01)
-    assert machine.reallocations == rounds.FEWEST_BLOCKS - 1
+    assert machine.reallocations == sampling.MIN_BLOCKS - 1
     assert machine.now < 0.02
 
 
@@ -109,7 +109,7 @@ def test_a_noisy_point_ends_near_its_budget():
 
 def test_a_slow_kernel_leaves_early():
     quick, slow = FakeMachine().race(1e-9, 0.3)
-    assert len(slow) == rounds.FEWEST_ROUNDS
+    assert len(slow) == sampling.MIN_ROUNDS
     assert len(quick) >= 16
 
 
@@ -124,19 +124,19 @@ def test_equal_kernels_get_no_winner_and_five_percent_is_found():
 def test_cold_samples_are_single_calls_after_the_caches_are_emptied():
     log = []
     watch = FakeWatch(lambda calls: log.append(calls) or 1e-6)
-    entrant = rounds.Entrant([[watch]], [1], False, lambda: log.append("chill"))
-    entrant.sample()
-    entrant.sample()
-    assert log == ["chill", 1] * 3
+    candidate = sampling.Candidate([[watch]], [1], False, lambda: log.append("before_burst"))
+    candidate.sample()
+    candidate.sample()
+    assert log == ["before_burst", 1] * 3
 
 
 def test_a_short_burst_that_lost_the_core_is_retaken_and_a_long_one_corrected():
     def second_sample(seconds, *readings):
         script = iter([seconds] * 3 + list(readings))  # two bursts for the first sample, then a warm-up
-        entrant = rounds.Entrant([[FakeWatch(lambda calls: next(script))]], [1])
-        entrant.sample()
-        return entrant.sample(), entrant.estimates
+        candidate = sampling.Candidate([[FakeWatch(lambda calls: next(script))]], [1])
+        candidate.sample()
+        return candidate.sample(), candidate.estimates
 
     assert second_sample(2e-4, Reading(3e-4, True), Reading(3e-4, True, True), 2e-4) == ([2e-4], 0)
     assert second_sample(8e-3, Reading(8.1e-3, True)) == ([8.1e-3], 0)
-    assert second_sample(2e-4, *[Reading(3e-4, True, True)] * (1 + rounds.MAX_RETAKES)) == ([3e-4], 1)
+    assert second_sample(2e-4, *[Reading(3e-4, True, True)] * (1 + sampling.MAX_RETAKES)) == ([3e-4], 1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perflab.measure.row import Row
+from perflab.bench.row import Row
 from perflab.results import Results
 
 SLOWNESS = {"scalar": 30, "auto": 2.2, "tuned": 1.1, "numpy": 4}

@@ -11,7 +11,7 @@ import pytest
 import vl_convert
 
 import perflab
-from perflab.measure.hardware.limits import Machine
+from perflab.bench.hardware.limits import Machine
 from perflab.results import Results
 from perflab.views import charts, display, palette
 from tests.views import invented_results as invented

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from perflab.measure.isolation import worker
+from perflab.worker import client
 
 
 class Project:
@@ -61,7 +61,7 @@ def there(cell):
     call = cell("def call(function, *arguments): yield function(*arguments)")["call"]
 
     def run(function, *arguments, **options):
-        (result,) = worker.stream(call, function, *arguments, **options)
+        (result,) = client.stream(call, function, *arguments, **options)
         return result
 
     return run

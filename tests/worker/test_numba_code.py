@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 
-from perflab.measure.isolation import travel
+from perflab.worker import shipping
 
 X = np.ones(3)
 HEAD = "import numba, numpy as np\nfrom numba.experimental import jitclass\nN = 1\n"
@@ -54,7 +54,7 @@ def test_code_with_addresses_in_it_is_compiled_again_unless_it_is_outdated(proje
     module = project.module("big", HEAD + "TABLE = np.ones(200_000)\n@numba.njit\ndef g(i): return TABLE[i] + N")
     assert module.g(5) == there(module.g, 5) == there(module.g, 5) == 2
     module.N = 2
-    with pytest.raises(travel.CannotTravel, match="g was compiled when N had another value"):
+    with pytest.raises(shipping.CannotTravel, match="g was compiled when N had another value"):
         there(module.g, 5)
 
 
@@ -63,7 +63,7 @@ def test_a_modules_attribute_that_such_code_has_frozen(project, cell, there):
     g = cell(HEAD + "import settings\nTABLE = np.ones(200_000)\ng = numba.njit(lambda i: TABLE[i] + settings.N)")["g"]
     assert g(5) == there(g, 5) == 2
     cell("settings.N = 2")
-    with pytest.raises(travel.CannotTravel, match=r"when settings\.N had another value"):
+    with pytest.raises(shipping.CannotTravel, match=r"when settings\.N had another value"):
         there(g, 5)
 
 

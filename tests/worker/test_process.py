@@ -10,17 +10,17 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from perflab.measure.isolation import worker
+from perflab.worker import client
 
 FAMILY = """
 import ctypes, os, subprocess, sys, time
-from perflab.measure.isolation import worker
+from perflab.worker import client
 def family(crashes):
     sleep = [sys.executable, "-S", "-c", "import time; time.sleep(60)"]
     yield [subprocess.Popen(sleep, start_new_session=leaves).pid for leaves in (False, True)]
     while not crashes:
         time.sleep(0.01)
-        if crashes is None: worker.doing("")
+        if crashes is None: client.doing("")
     ctypes.string_at(0)
 """
 
@@ -36,12 +36,12 @@ def assert_all_end(pids):
     assert pids and not any(map(lives, pids))
 
 
-@pytest.mark.parametrize(("crashes", "ending"), [(False, worker.Died), (True, worker.Died), (None, worker.Stopped)])
+@pytest.mark.parametrize(("crashes", "ending"), [(False, client.Died), (True, client.Died), (None, client.Stopped)])
 def test_a_kernels_processes_end_with_a_timeout_a_crash_or_stop(cell, crashes, ending):
     stop = threading.Event()
-    events = worker.stream(cell(FAMILY)["family"], crashes, timeout=1, stop=stop)
+    events = client.stream(cell(FAMILY)["family"], crashes, timeout=1, stop=stop)
     pids = next(events)
-    if ending is worker.Stopped:
+    if ending is client.Stopped:
         stop.set()
     with pytest.raises(ending):
         next(events)
@@ -49,7 +49,7 @@ def test_a_kernels_processes_end_with_a_timeout_a_crash_or_stop(cell, crashes, e
 
 
 def test_a_kernels_processes_end_with_a_killed_parent():
-    script = FAMILY + "for pids in worker.stream(family, False): print(*pids, flush=True)"
+    script = FAMILY + "for pids in client.stream(family, False): print(*pids, flush=True)"
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
         pids = list(map(int, parent.stdout.readline().split()))
         parent.kill()
@@ -74,7 +74,7 @@ def test_the_last_native_lines_before_a_crash_are_shown(cell, there, capsys):
     f = cell(
         "import ctypes\ndef f(C=ctypes.CDLL(None)):\n for i in range(999): C.printf(b'%d\\n', i)\n ctypes.string_at(0)"
     )
-    with pytest.raises(worker.Died, match="SIGSEGV"):
+    with pytest.raises(client.Died, match="SIGSEGV"):
         there(f["f"])
     assert capsys.readouterr().out.endswith("997\n998\n")
 
@@ -87,8 +87,8 @@ def test_workers_of_ones_own_each_have_their_path_and_folder(cell, project, tmp_
         folder.mkdir()
         (folder / "revised.py").write_text(f"N = {folder.name!r}")
     with (
-        worker.Worker([folders[0], *sys.path], folders[0]) as a,
-        worker.Worker([folders[1], *sys.path], folders[1]) as b,
+        client.Worker([folders[0], *sys.path], folders[0]) as a,
+        client.Worker([folders[1], *sys.path], folders[1]) as b,
     ):
         for _ in range(2):
             assert [*a.stream(task), *b.stream(task)] == [(each.name, os.path.realpath(each)) for each in folders]

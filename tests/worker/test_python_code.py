@@ -11,8 +11,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from perflab.measure.isolation import travel
-from perflab.measure.isolation.user_code import from_file
+from perflab.worker import shipping
+from perflab.worker.user_code import from_file
 
 STATE = """
     import dataclasses, enum, functools, typing
@@ -201,11 +201,11 @@ def test_what_cannot_be_pickled_comes_from_the_import_or_is_refused(project, the
     module.N = 10
     assert there(module.f) == there(module.f) == 12
     module.GUARDED[1] = 5
-    with pytest.raises(travel.CannotTravel, match=r"locked\.GUARDED .* has changed"):
+    with pytest.raises(shipping.CannotTravel, match=r"locked\.GUARDED .* has changed"):
         there(module.f)
     module.GUARDED[1] = 1
     project.write("locked.py", source + "\n")
-    with pytest.raises(travel.CannotTravel, match="edited after its import"):
+    with pytest.raises(shipping.CannotTravel, match="edited after its import"):
         there(module.f)
 
 
@@ -228,7 +228,7 @@ def test_a_library_that_the_caller_holds(project, cell, there):
     """)
     assert there(names["f"]) == (1, 2.5, 3)
     project.build("held_library", 2)
-    with pytest.raises(travel.CannotTravel, match=r"held_library\.so was rebuilt"):
+    with pytest.raises(shipping.CannotTravel, match=r"held_library\.so was rebuilt"):
         there(names["f"])
 
 
@@ -240,7 +240,7 @@ def test_a_library_that_the_caller_has_set_up_is_refused(cell, there, tmp_path):
     names = cell("import ctypes\nlibrary = ctypes.CDLL(file)\ndef f(): return library.get()")
     assert there(names["f"]) == 2
     names["library"].set(3)
-    with pytest.raises(travel.CannotTravel, match="calls have changed the variables"):
+    with pytest.raises(shipping.CannotTravel, match="calls have changed the variables"):
         there(names["f"])
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from perflab.measure.row import Row
+from perflab.bench.row import Row
 from perflab.results.foreign import google_benchmark, pytest_benchmark
 
 

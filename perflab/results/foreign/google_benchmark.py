@@ -9,8 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, model_validator
 from scipy.special import stdtrit
 
-from perflab.measure.row import Row
-from perflab.measure.timing.statistics import interval
+from perflab.bench.row import Row
+from perflab.bench.timing.statistics import interval
 from perflab.results.foreign.rivals import arguments_of, blank_row, number_points
 from perflab.results.table import grouped
 

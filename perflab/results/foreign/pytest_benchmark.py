@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, PositiveInt
 
-from perflab.measure.row import Row
-from perflab.measure.timing.statistics import interval
+from perflab.bench.row import Row
+from perflab.bench.timing.statistics import interval
 from perflab.results.foreign.rivals import blank_row, number_points
 
 BLOCKS = 10  # neighbouring rounds share the machine's state, so an interval spans blocks of them

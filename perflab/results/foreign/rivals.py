@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Sequence
 from operator import attrgetter
 
-from perflab.measure.row import Row
+from perflab.bench.row import Row
 from perflab.results.table import grouped
 
 arguments_of = attrgetter("axes", "shape", "threads")

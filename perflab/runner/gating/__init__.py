@@ -6,8 +6,8 @@ from numbers import Real
 from os import PathLike
 from pathlib import Path
 
-from perflab.measure.correctness.tolerance import Tolerance
-from perflab.measure.revisions.sides import unpacked
+from perflab.bench.revisions.sides import unpacked
+from perflab.checks.tolerance import Tolerance
 from perflab.results.decision import fraction
 from perflab.results.paired import PairedGate
 from perflab.runner.gating.alternation import Alternation

@@ -9,10 +9,10 @@ from time import monotonic
 
 import numpy as np
 
-from perflab.measure.revisions.benchmarks import Habits, Session
-from perflab.measure.revisions.sides import Revisions, Side, ask_all
-from perflab.measure.timing.preemption import Reading
-from perflab.measure.timing.rounds import order
+from perflab.bench.revisions.benchmarks import Habits, Session
+from perflab.bench.revisions.sides import Revisions, Side, ask_all
+from perflab.bench.timing.preemption import Reading
+from perflab.bench.timing.sampling import order
 from perflab.results.paired import MIN_PAIRS, UNDECIDED, Benchmark
 from perflab.runner.gating.failures import attempt
 

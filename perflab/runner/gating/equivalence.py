@@ -4,10 +4,10 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from perflab.measure.correctness.tolerance import Tolerance
-from perflab.measure.revisions import observing
-from perflab.measure.revisions.benchmarks import PREFIX, Habits, Session
-from perflab.measure.revisions.sides import Failure, Revisions, Side
+from perflab.bench.revisions import observing
+from perflab.bench.revisions.benchmarks import PREFIX, Habits, Session
+from perflab.bench.revisions.sides import Failure, Revisions, Side
+from perflab.checks.tolerance import Tolerance
 from perflab.results.paired import Benchmark
 from perflab.runner.gating.failures import ONE_SIDE, attempt
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from perflab.measure.revisions.sides import Failure, Side
+from perflab.bench.revisions.sides import Failure, Side
 from perflab.results.paired import Benchmark
 
 ONE_SIDE = "one side only"

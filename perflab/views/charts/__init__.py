@@ -2,7 +2,7 @@
 
 from perflab.results import Results
 from perflab.views.charts import style
-from perflab.views.charts.bars import MOST_BARS, few_cases
+from perflab.views.charts.bars import MAX_BARS, few_cases
 from perflab.views.charts.changes import comparison
 from perflab.views.charts.hardware import roofline
 from perflab.views.charts.metrics import SPEEDUP, measure, metric_for
@@ -12,7 +12,7 @@ from perflab.views.charts.sizes import against_size
 from perflab.views.charts.survey import contenders, survey
 
 __all__ = ["chart", "comparison", "form", "roofline"]
-MOST_GROUPS = 16
+MAX_GROUPS = 16
 
 
 def chart(
@@ -53,6 +53,6 @@ def form(results: Results, x: str | None = None, baseline: str | None = None) ->
     plan, table = arrange(results, x), results.table
     if plan.lines or x is not None:
         return "lines" if plan.lines else "dots"
-    if not plan.x or (table.point.nunique() <= MOST_GROUPS and (table.status != "skipped").sum() <= MOST_BARS):
+    if not plan.x or (table.point.nunique() <= MAX_GROUPS and (table.status != "skipped").sum() <= MAX_BARS):
         return "bars"
     return "survey" if len(contenders(results, baseline)) else "dots"

@@ -11,7 +11,7 @@ from perflab.views.charts import style
 from perflab.views.charts.metrics import TOOLTIP, Metric, axis_title, caveats, measure, tips
 from perflab.views.charts.panels import short_names
 
-MOST_BARS = 64
+MAX_BARS = 64
 LONGEST = 6  # times the best of the slowest group
 STEP = 20  # pixels from one bar to the next
 
@@ -72,7 +72,7 @@ def bar_chart(bars: pd.DataFrame, title: str, metric: Metric, width: int) -> alt
 def few_cases(results: Results, metric: Metric, baseline: str | None, width: int) -> style.Figure:
     bars = bar_table(results, metric, baseline, short_names(results))
     title = axis_title(metric, measure(results, metric, baseline))
-    shown = bars.loc[results.table.seconds[bars.index].fillna(float("inf")).nlargest(MOST_BARS).index].sort_index()
+    shown = bars.loc[results.table.seconds[bars.index].fillna(float("inf")).nlargest(MAX_BARS).index].sort_index()
     drawn = bar_chart(shown, title, metric, width)
     chart = style.Layers(layer=drawn.layer, width=drawn.width, height=drawn.height, data=style.source())
     if len(shown) < len(bars):

@@ -9,7 +9,7 @@ from perflab.results.comparison import Comparison
 from perflab.views.charts import style
 from perflab.views.charts.metrics import TOOLTIP
 
-MOST_NAMED = 24
+MAX_NAMED = 24
 VERDICTS = {"slower": (style.BAD, "triangle-right"), "faster": (style.GOOD, "triangle-left")}
 VERDICTS |= {"tie": (style.GREY, "circle"), "unclear": (style.GREY, "diamond")}
 
@@ -36,7 +36,7 @@ def comparison(comparison: Comparison, width: int = style.WIDTH) -> style.Figure
     )
     sure_change = np.fmax(np.log(rows.low.fillna(rows.ratio)), -np.log(rows.high.fillna(rows.ratio)))
     sure_change += rows.verdict.isin(["slower", "faster"])  # a change in only some calls leaves the ratio near 1
-    named = rows.loc[sure_change.nlargest(MOST_NAMED).index].sort_values("rank")
+    named = rows.loc[sure_change.nlargest(MAX_NAMED).index].sort_values("rank")
 
     x = alt.X("ratio:Q", **style.log_axis("Time after / time before (left is faster)", span, style.TIMES))
     axis = alt.Axis(title=None, labels=False, ticks=False, domain=False, grid=True)
@@ -45,7 +45,7 @@ def comparison(comparison: Comparison, width: int = style.WIDTH) -> style.Figure
     layers = [*ratios(x, y, size=70), names.encode(x=alt.value(0), y=y, text="label:N")]
     charts = [alt.LayerChart(layer=layers, data=style.source("named"), width=width - 170, height=alt.Step(17))]
     tables = {"named": named}
-    if len(rows) > MOST_NAMED:
+    if len(rows) > MAX_NAMED:
         y = alt.Y("rank:Q", scale=alt.Scale(reverse=True, nice=False, zero=False), title="Cases, by ratio")
         every = alt.LayerChart(layer=ratios(x, y, size=14), data=style.source(), width=width - 170, height=150)
         charts = [every.properties(title=f"All {len(rows):,}"), charts[0].properties(title="The largest changes")]

@@ -5,7 +5,7 @@ from math import atan, degrees, isfinite, log
 import altair as alt
 import pandas as pd
 
-from perflab.measure.hardware.limits import Machine
+from perflab.bench.hardware.limits import Machine
 from perflab.model import QUANTISED
 from perflab.results import Results
 from perflab.results.words import counted

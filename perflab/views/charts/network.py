@@ -11,7 +11,7 @@ from perflab.views.charts.bars import bar_chart, bar_table
 from perflab.views.charts.metrics import TIME, TOOLTIP, Metric, axis_title, measure, tips
 from perflab.views.charts.panels import facts, labels
 
-MOST_PASSES = 4  # the longest are drawn layer by layer; all are in the bars
+MAX_PASSES = 4  # the longest are drawn layer by layer; all are in the bars
 RESOLVE = {"scale": {"color": "independent", "shape": "independent"}}
 
 
@@ -32,7 +32,7 @@ def network(results: Results, metric: Metric, baseline: str | None, width: int) 
     groups = dict(list(table[table.seconds > 0].groupby("pass", sort=False)))
     groups = {name: layers for name, layers in groups.items() if layers.layer.max() > 1}
     leaders = {name: leader(layers) for name, layers in groups.items()}
-    longest = sorted(groups, key=lambda name: -leaders[name].total.sum())[:MOST_PASSES]
+    longest = sorted(groups, key=lambda name: -leaders[name].total.sum())[:MAX_PASSES]
     tables = {"passes": passes}
     for index, name in enumerate(name for name in groups if name in longest):
         layers, best, count = groups[name], leaders[name], int(groups[name].layer.max())

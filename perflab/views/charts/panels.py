@@ -13,8 +13,8 @@ from perflab.views.charts.metrics import numeric_columns
 
 SIZE = "working_set_bytes"
 KINDS = ("operator", "dtype", "layout")
-MOST_PANELS = 16
-LEAST_POINTS = 3  # for a line
+MAX_PANELS = 16
+MIN_POINTS = 3  # for a line
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,12 @@ def arrange(results: Results, x: str | None) -> Arrangement:
         # A grid of shapes: one axis runs along, and the others choose the panel.
         others = [axis for axis in axes if axis != (along if along in axes else lead)]
         split = labels(words.assign(**{axis: table[axis].map(f"{axis}={{:g}}".format) for axis in others}))
-        if split.nunique() > MOST_PANELS or table[along].groupby(split).nunique().median() < LEAST_POINTS:
+        if split.nunique() > MAX_PANELS or table[along].groupby(split).nunique().median() < MIN_POINTS:
             return Arrangement(along, labels(words[list(KINDS)]), lines=False)
         panels = split
-    if panels.nunique() > MOST_PANELS:
+    if panels.nunique() > MAX_PANELS:
         return Arrangement(along, labels(words[list(KINDS)]), lines=False)
-    return Arrangement(along, panels, lines=bool(x) or table[along].groupby(panels).nunique().median() >= LEAST_POINTS)
+    return Arrangement(along, panels, lines=bool(x) or table[along].groupby(panels).nunique().median() >= MIN_POINTS)
 
 
 def short_names(results: Results) -> pd.Series:

@@ -11,7 +11,7 @@ from perflab.results.plausibility import WORK_MISSING
 from perflab.results.words import counted
 from perflab.views.charts import hardware, style
 from perflab.views.charts.metrics import SPEEDUP, TOOLTIP, Metric, axis_title, measure, tips
-from perflab.views.charts.panels import MOST_PANELS, SIZE, Arrangement
+from perflab.views.charts.panels import MAX_PANELS, SIZE, Arrangement
 
 LIMIT, PINNED = "machine's limit", "pinned run"
 DASHES = {LIMIT: [6, 4], PINNED: [2, 2]}
@@ -23,7 +23,7 @@ def against_size(
 ) -> style.Figure:
     table = measure(results, metric, baseline).assign(panel=plan.panels, x=results.table[plan.x].astype(float))
     unplaced, table = int((~(table.x > 0) & (table.value > 0)).sum()), table[table.x > 0]
-    if table.panel.nunique() > MOST_PANELS:
+    if table.panel.nunique() > MAX_PANELS:
         table = table.assign(panel="")
     panels = list(table.panel.unique())
     columns = len(panels) if len(panels) <= 3 else 2 if len(panels) == 4 else 3

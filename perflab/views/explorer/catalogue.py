@@ -11,7 +11,7 @@ from perflab.runner.selection import is_installed
 from perflab.views.explorer.notebook import Latest, operators_in_notebook, own_name
 
 TUNED = "tuned"  # the top of each ladder
-MOST_PRESETS = 64  # from one workload
+MAX_PRESETS = 64  # from one workload
 
 
 class Catalogue:
@@ -97,7 +97,7 @@ def _builtin_cases() -> dict[str, list[Case]]:
 def presets(operator: Operator) -> dict[str, Case]:
     found: dict[Any, tuple[str, Case]] = {}
     for name, cases in _builtin_cases().items():
-        for case in [case for case in cases if case.operator is operator][:MOST_PRESETS]:
+        for case in [case for case in cases if case.operator is operator][:MAX_PRESETS]:
             shape = "x".join(map(str, case.shape))
             found.setdefault(case.shape, (f"{shape} ({f'{name} {case.name}'.strip()})", case))
     return dict(found.values())

@@ -13,7 +13,7 @@ from perflab.model import Operator, Shape, whole_numbers
 from perflab.runner.request import assignments, listed
 from perflab.views.explorer.notebook import variable_name
 
-MOST_POINTS = 200
+MAX_POINTS = 200
 
 
 def sizes_between(first: str, last: str, points: int) -> list[int]:
@@ -22,8 +22,8 @@ def sizes_between(first: str, last: str, points: int) -> list[int]:
     if any(len(end) != 1 for end in ends) or not 1 <= ends[0][0] <= ends[1][0]:
         raise ValueError(f"a range runs from one number, at least 1, up to another, not from {first} to {last}")
     (low,), (high,) = ends
-    if not 2 <= points <= MOST_POINTS:
-        raise ValueError(f"a sweep has from 2 to {MOST_POINTS} points, not {points}")
+    if not 2 <= points <= MAX_POINTS:
+        raise ValueError(f"a sweep has from 2 to {MAX_POINTS} points, not {points}")
 
     def rounded(size: float) -> int:
         if high % 10 == 0 or points > 4 * np.log2(high / low):

@@ -6,8 +6,8 @@ from typing import Any
 
 import ipywidgets as ipw
 
+from perflab.bench.hardware import processor
 from perflab.cases import Workload, builtin_workloads
-from perflab.measure.hardware import processor
 from perflab.model import DTYPES, Operator, choose
 from perflab.views.explorer.catalogue import Catalogue
 from perflab.views.explorer.choices import Choices, dimensions

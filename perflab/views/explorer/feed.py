@@ -5,17 +5,17 @@ from dataclasses import replace
 from itertools import accumulate
 from time import monotonic
 
+from perflab.bench.hardware import limits
+from perflab.bench.row import Row
 from perflab.cases import Workload
-from perflab.measure.hardware import limits
-from perflab.measure.row import Row
 from perflab.results import Results
 from perflab.runner.planning import plan
 from perflab.runner.progress import Progress
 from perflab.views.explorer.choices import Choices
 
-LEAST_PAUSE = 0.25  # seconds between drawings
+MIN_PAUSE = 0.25  # seconds between drawings
 REST = 2  # times as long as a drawing took, so that most of a run goes to measuring
-MOST_OUTLINED = 2000  # cases
+MAX_OUTLINED = 2000  # cases
 
 
 class Feed:
@@ -31,7 +31,7 @@ class Feed:
         # How many rows there are whenever the worker is idle. The last ones are drawn with the finished results.
         self._gaps = set(accumulate(len(group.cases) * len(group.kernels) for group in groups[:-1]))
         # Rows without times for all the cases, so that the chart has its form and its axis from the first point.
-        outlined = groups if len(groups) <= MOST_OUTLINED and not workload.network else []
+        outlined = groups if len(groups) <= MAX_OUTLINED and not workload.network else []
         self._outline = [
             replace(row, status="skipped") for group in outlined for row in group.blank_rows(group.kernels[0])
         ]
@@ -44,7 +44,7 @@ class Feed:
         self._rows.append(event)
         if len(self._rows) in self._gaps and (began := monotonic()) >= self._next_drawing:
             self.draw()
-            self._next_drawing = monotonic() + max(LEAST_PAUSE, REST * (monotonic() - began))
+            self._next_drawing = monotonic() + max(MIN_PAUSE, REST * (monotonic() - began))
 
     def draw(self) -> None:
         done = {row.point for row in self._rows}

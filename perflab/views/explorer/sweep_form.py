@@ -4,7 +4,7 @@ import ipywidgets as ipw
 
 from perflab.model import Case, Operator, Parameter
 from perflab.views.explorer.catalogue import Catalogue, presets
-from perflab.views.explorer.choices import MOST_POINTS, Choices, shapes_along, sizes_between
+from perflab.views.explorer.choices import MAX_POINTS, Choices, shapes_along, sizes_between
 from perflab.views.explorer.fields import Changes, field, typed
 from perflab.views.explorer.notebook import after_each_cell, operators_in_notebook
 from perflab.views.explorer.widgets import Chips, show, styled
@@ -25,7 +25,7 @@ class SweepForm(ipw.VBox):
         self.dtype, self.layouts, self.sweep = Chips(), Chips(), Chips(least=0)
         self.shape, self.first, self.last = (ipw.Text(continuous_update=False) for _ in range(3))
         self.preset = ipw.Dropdown()
-        self.points = ipw.BoundedIntText(DEFAULT_POINTS, min=2, max=MOST_POINTS, tooltip="How many sizes")
+        self.points = ipw.BoundedIntText(DEFAULT_POINTS, min=2, max=MAX_POINTS, tooltip="How many sizes")
         self.parameters: dict[str, ipw.ValueWidget] = {}
 
         self._axes = styled(ipw.Label(), "hint")

@@ -18,7 +18,7 @@ import vl_convert
 
 from perflab.storage import cache_directory, read_checked, write_checked
 
-LONGEST_DRAWING = 1.0  # seconds that a run waits for the browser
+MAX_DRAWING = 1.0  # seconds that a run waits for the browser
 
 
 def asset(name: str) -> str:
@@ -120,6 +120,6 @@ class LiveChart(anywidget.AnyWidget):
         self._drawn.set()
 
     def wait_until_drawn(self, stop: Event) -> None:
-        deadline = monotonic() + LONGEST_DRAWING
+        deadline = monotonic() + MAX_DRAWING
         while self._watched and self.spec and not stop.is_set() and not self._drawn.wait(0.02):
             self._watched = monotonic() < deadline

@@ -1,0 +1,1 @@
+"""Time kernels, and measure the machine. Nothing here names a particular operator."""

@@ -1,1 +1,0 @@
-"""Check and time kernels. Nothing here names a particular operator."""
