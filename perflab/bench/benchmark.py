@@ -359,7 +359,7 @@ class _Benchmark:
                 row.slowdown = median(self.slowdowns)
                 if row.slowdown > DISTURBED:  # for the whole benchmark, so the samples cannot show it
                     row.seconds_low /= row.slowdown
-                row.estimated = candidate.is_estimated
+                row.estimated, row.mean_seconds = candidate.is_estimated, candidate.uneven_mean
                 row.noisy = time.spread > NOISY or row.slowdown > DISTURBED or row.estimated
 
 

@@ -48,6 +48,7 @@ class Row:
     seconds: float = nan
     seconds_low: float = nan
     seconds_high: float = nan
+    mean_seconds: float = nan  # only where a few slow calls make it far longer than the median
     call_seconds: float = nan
     compile_seconds: float = 0.0
     native: bool = False  # repeated in compiled code, not from Python

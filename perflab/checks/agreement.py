@@ -12,7 +12,7 @@ import numpy as np
 
 from perflab.checks.observation import Arguments, Function, Observation
 from perflab.checks.outcome import Outcome
-from perflab.checks.pairing import NO_EFFECT, Mismatch, Pair, paired, place_text
+from perflab.checks.pairing import Mismatch, Pair, paired, place_text, void
 from perflab.checks.second_problems import sharpen
 from perflab.checks.sensitivity import F64, Floats, Sensitivity, distance, real_dtype
 from perflab.checks.tolerance import (
@@ -63,8 +63,10 @@ class Agreement:
 
     def _groups(self, actual: Observation) -> Iterator[tuple[Expectation, list[Pair]]]:
         """All the numbers of one dtype are judged as one array, so that an experiment serves them all."""
-        if not self.expected.has_effect:
-            raise Mismatch(f"the reference {NO_EFFECT}, so nothing can be checked; is a `return` missing?")
+        if fault := void(actual):
+            raise Mismatch(f"it {fault}")
+        if fault := void(self.expected):
+            raise BrokenReference(f"the reference {fault}")
         by_dtype: dict[np.dtype, list[Pair]] = {}
         for pair in paired(self.expected, actual):
             by_dtype.setdefault(pair.expected.dtype, []).append(pair)
@@ -130,6 +132,9 @@ class Agreement:
     def is_repeatable(self) -> bool:
         """By the bands of a value alone: experiments on a random reference would only measure its randomness."""
         again = Agreement(self.reference, self.arguments, self.tolerance, self.values)
-        for expectation in again.expectations:
-            expectation.sensitivity.inputs = []
+        try:
+            for expectation in again.expectations:
+                expectation.sensitivity.inputs = []
+        except Mismatch:  # it has no result to repeat, which `compare` has said
+            return True
         return again.compare(self.expected).status != WRONG

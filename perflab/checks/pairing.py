@@ -23,10 +23,15 @@ class Pair(NamedTuple):
     actual: np.ndarray
 
 
+def void(observation: Observation) -> str:
+    """Why a call has no result to compare, if so."""
+    if isinstance(observation.returned, Iterator):
+        return "returns an iterator, whose work would not be timed; return a list"
+    return "" if observation.has_effect else f"{NO_EFFECT}; is a `return` missing?"
+
+
 def _effects(expected: Observation, actual: Observation) -> Iterator[tuple[str, Any, Any]]:
     """What to compare with what. A result may be returned by one function and written by the other."""
-    if not actual.has_effect:
-        raise Mismatch(f"it {NO_EFFECT}; is a `return` missing?")
     sides = [side for side in (expected, actual) if side.returned is None]
     if len(sides) == 1 and not (expected.written and actual.written):
         results = [list(side.written.values()) or [side.returned] for side in (expected, actual)]

@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from perflab.buffers import place
 from perflab.checks.agreement import Agreement
 from perflab.checks.observation import Arguments, Function, Observation
 from perflab.checks.outcome import ONLY_HERE, Outcome
-from perflab.checks.pairing import NO_EFFECT
 from perflab.checks.second_problems import MIN_REDUCTION, STALE, has_long_sums, settle
 from perflab.checks.sensitivity import Floats, widened
 from perflab.checks.tolerance import (
@@ -47,13 +47,13 @@ class RaceChecker:
         first = self.agreement(RANDOM)
         examination = _Examination(self, kernel.sources[0], [place(each) for each in first.floats])
         actual = examination.observe(first.floats)
-        outcome = first.compare(actual)
         # An output may hold the answer already, as after a trial call, and then writing it changes nothing.
         is_unseen = not first.expected.written and not (actual.has_effect and first.expected.has_effect)
         if is_unseen and (graded := examination.attempt(GRADED)) and self.agreement(GRADED).expected.written:
             is_rounding = graded.status == DOUBTFUL and examination.is_right_in_float64(GRADED)
             return replace(graded, status=INEXACT if is_rounding else graded.status.replace(DOUBTFUL, WRONG))
-        if outcome.max_error and NO_EFFECT not in outcome.message and not first.is_repeatable:
+        outcome = first.compare(actual)
+        if outcome.max_error and not first.is_repeatable:
             raise BrokenReference(
                 "the reference's result changes from call to call, so nothing can be checked; "
                 "seed it, or pass rtol= and atol=, or check=False"
@@ -73,6 +73,12 @@ class Unchecked:
     def verify(self, kernel: Kernel, call: Callable[[], object]) -> Outcome:
         call()  # it may have to compile, or may raise
         return Outcome(message="not checked")
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    """A broadcast array or a sliding window cannot hold just any values."""
+    low, high = byte_bounds(array)
+    return high - low < array.nbytes
 
 
 @dataclass
@@ -107,7 +113,8 @@ class _Examination:
         )
 
     def attempt(self, values: str) -> Outcome | None:
-        if not self.checker.arguments.float_arrays:
+        arrays = self.checker.arguments.float_arrays
+        if not arrays or any(map(_overlaps_itself, arrays)):
             return None
         with suppress(Exception):  # neither function agreed to take other values
             agreement = self.checker.agreement(values)
@@ -115,9 +122,9 @@ class _Examination:
                 return None
             actual = self.observe(agreement.floats)
             outcome = agreement.compare(actual)
-            if values == GRADED and outcome.status == WRONG:
-                old = self.checker.agreement(RANDOM).compare(actual)
-                return replace(outcome, fault=STALE) if old.status == OK else outcome
+            first = self.checker.agreement(RANDOM)
+            if values == GRADED and outcome.status == WRONG and first.expected.has_effect:
+                return replace(outcome, fault=STALE) if first.compare(actual).status == OK else outcome
             return outcome
         return None
 

@@ -231,17 +231,13 @@ class Expectation:
 
     def _unprovable_cancellation(self, at: np.ndarray, errors: np.ndarray, allowance: np.ndarray) -> np.ndarray | float:
         """Slack near a function's zeros, where there is no wider problem to show that an error there is rounding."""
-        if not self.is_float or self.is_exact:
+        if not self.is_float or self.is_exact or (self.sensitivity.inputs and self.precision != F64):
             return 0.0
-        if not self.sensitivity.inputs:
-            return INEXACT_UNITS * float(np.finfo(self.working).eps) * self._upper_quartile
-        if self.precision != F64:
-            return 0.0
+        sizes, one_ulp = distance(self.values[at]), float(np.finfo(self.working).eps) * self._upper_quartile
+        floor = self._noise_floor(at, F64) + (F64_INEXACT_ULPS if self.precision == F64 else INEXACT_UNITS) * one_ulp
         # Cancellation takes digits away by degrees as values shrink. Flushing small ones to zero takes all or none.
-        sizes, floor = distance(self.values[at]), self._noise_floor(at, F64)
-        if ((errors > allowance) & (errors < sizes / 1024)).any():
-            return floor + F64_INEXACT_ULPS * float(np.finfo(np.float64).eps) * self._upper_quartile
-        return np.where(sizes > 0, 0, floor)
+        is_gradual = ((errors > allowance) & (errors < sizes / 1024)).any()
+        return np.where(is_gradual | (sizes == 0), floor, 0)
 
     def _doubt(self, at: np.ndarray, is_peer: bool) -> np.ndarray:
         """From the limit to the ceiling: roundings that all err the same way, or cancellation."""

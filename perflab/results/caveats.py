@@ -8,7 +8,7 @@ from perflab.bench.row import Row
 from perflab.checks.pairing import NO_EFFECT
 from perflab.results.plausibility import BEYOND, WORK_MISSING, bound
 from perflab.results.table import grouped, is_timed
-from perflab.results.words import counted, first_few, times
+from perflab.results.words import counted, duration, first_few, times
 
 MAX_NAMES = 4
 
@@ -24,6 +24,9 @@ def doubts(rows: Iterable[Row | None]) -> str:
     clauses = []
     if idle := [row for row in used if bound(row) == WORK_MISSING]:
         clauses.append(f"{names(idle)} cannot be doing all the work that was counted")
+    if uneven := [row for row in used if isfinite(row.mean_seconds)]:
+        worst = max(uneven, key=lambda row: row.mean_seconds / row.seconds)
+        clauses.append(f"some calls are far slower ({worst.kernel} takes {duration(worst.mean_seconds)} on average)")
     if noisy := [row for row in used if row.noisy]:
         cases, all_cases = (len({row.point for row in each}) for each in (noisy, used))
         clauses.append("the timing is noisy" + f" in {cases:,} of {counted(all_cases, 'case')}" * (cases < all_cases))
@@ -38,8 +41,8 @@ def notes(all_rows: Sequence[Row]) -> Iterator[str]:
     def where(some: list[Row]) -> str:
         return f" in {counted(len({row.point for row in some}), 'case')}" * (len({row.point for row in rows}) > 1)
 
-    if any(f"reference {NO_EFFECT}" in row.message for row in all_rows):
-        yield f"The reference {NO_EFFECT}, so its work can be optimised away; return the result."
+    if idle := [row for row in all_rows if row.message.startswith(f"it {NO_EFFECT}")]:
+        yield f"The work of {names(idle)} can be optimised away, since it {NO_EFFECT}; return the result."
     if found := by_bound.get(WORK_MISSING):
         yield (
             f"The time of {names(found)} is far too short for this machine{where(found)}: "

@@ -34,7 +34,7 @@ COLUMNS = [
         "limit_seconds",
     ),
     *RATES.values(),
-    *("peer", "stand_in", "network", "count", "point", "case", "value_range"),
+    *("peer", "stand_in", "network", "count", "point", "case", "value_range", "mean_seconds"),
 ]
 _DERIVED = {*RATES, "shape", "params", "limit_fraction", "bound", "case"}
 _COPIED = [column for column in COLUMNS if column not in _DERIVED]

@@ -9,6 +9,7 @@ from statistics import geometric_mean, median
 
 from perflab.bench.row import FAILED, Row
 from perflab.checks.outcome import ONLY_HERE, error_text
+from perflab.checks.tolerance import BrokenReference
 from perflab.results.caveats import doubts, notes
 from perflab.results.plausibility import limit_fraction
 from perflab.results.ratios import NO_CLAIM, Speedup, baseline_among, net_seconds, speedup
@@ -28,6 +29,7 @@ from perflab.results.words import (
 )
 
 Points = list[dict[str, Row]]  # for each case, its timed rows by kernel
+UNCOUNTED = "arithmetic was not counted"
 UNREPEATED = "no repetitions, so no interval"
 problem_of = attrgetter("operator", "dtype", "layout", "shape")
 MAX_NAMED = 4  # kernels, passes or variants in one sentence
@@ -53,7 +55,8 @@ def failures(rows: Sequence[Row]) -> str:
     clauses = []
     for kernel, (first, *more) in list(failed.items())[:MAX_NAMED]:
         also = f" and fails {counted(len(more), 'more case')}" if more else ""
-        clauses.append(f"{kernel} {verbs[first.status]} on {case_text(first) or 'its only case'}{also}")
+        verb = "could not be checked" if first.message.startswith(BrokenReference.__name__) else verbs[first.status]
+        clauses.append(f"{kernel} {verb} on {case_text(first) or 'its only case'}{also}")
     if len(failed) > MAX_NAMED:
         clauses.append(f"{counted(len(failed) - MAX_NAMED, 'more kernel')} failed")
     return f"FAIL: {'; '.join(clauses)}." if clauses else ""
@@ -199,7 +202,13 @@ def named(baseline: Row) -> str:
 
 def of_limit(row: Row) -> str:
     limits = {"compute": "the peak compute rate", "call overhead": "the machine's limit (most of the time is the call)"}
-    return f"{percent(limit_fraction(row))} of {limits.get(row.bound, f'{row.bound} bandwidth')}"
+    remark = f" ({UNCOUNTED})" * may_be_arithmetic(row)
+    return f"{percent(limit_fraction(row))} of {limits.get(row.bound, f'{row.bound} bandwidth')}{remark}"
+
+
+def may_be_arithmetic(row: Row) -> bool:
+    """A small share of the bandwidth promises a gain that uncounted operations may not allow."""
+    return not row.ops and row.bound != "call overhead" and limit_fraction(row) < 0.5
 
 
 def lacks_interval(found: Speedup) -> bool:
@@ -270,7 +279,8 @@ def range_of_limits(rows: Sequence[Row]) -> str:
     if len({row.bound for row in known}) == 1 and low == high and len(known) == len(rows):
         return f"It runs at {of_limit(known[0])}{doubts(known)}."
     where = f" in {len(known):,} of {len(rows):,} cases" * (len(known) < len(rows))
-    return f"It typically reaches {middle} of the machine's limit{where} ({low} to {high}){doubts(known)}."
+    span = f"{low} to {high}" + f"; {UNCOUNTED}" * any(map(may_be_arithmetic, known))
+    return f"It typically reaches {middle} of the machine's limit{where} ({span}){doubts(known)}."
 
 
 def crossover(points: Points, paired: bool) -> str:

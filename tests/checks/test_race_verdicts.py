@@ -109,6 +109,8 @@ FLOATS = {
     "distances by products": ("oi", [lambda a: np.linalg.norm(a[:, None] - a, axis=2), by_products], normal((50, 9))),
     "an offset on ill-conditioned values": ("oW", [np.diff, lambda t: np.diff(t) + 0.01], 1.7e9 + np.arange(99) * 1.1),
     "integers that lose digits": ("oW", [lambda x: x + 1, lambda x: x + 1.0], 2**60 + np.arange(9)),
+    "small beside large, from no floats": ("oW", [lambda n: [5e11, 5e-10], lambda n: [5e11, 1e-9]], 1),
+    "a broadcast array": ("oo", [np.sum, lambda a: a.sum(0).sum()], np.broadcast_to(normal(99), (99, 99))),
     "inputs of ones": ("oW", [np.square, np.copy], np.ones(99)),
     "a result remembered by id": ("oW", [np.sin, remembering(np.sin)], normal(99)),
     "each result's own precision": (
@@ -153,6 +155,7 @@ EFFECTS = {
         [lambda x: Fit(3 * x, 1.0), lambda x: Fit(x + x + x, 1.0), lambda x: Fit(3 * x, 2.0)],
         normal(99),
     ),
+    "a generator first": ("WE", [lambda x: (2 * v for v in x), lambda x: [2 * v for v in x]], list(range(99))),
     "a generator": ("oW", [lambda x: [2 * v for v in x], lambda x: (2 * v for v in x)], list(range(99))),
 }
 
@@ -169,6 +172,10 @@ def test_verdicts(name):
 def test_a_function_that_does_nothing_is_told_so(first):
     row = race([first, lambda x: None], normal(9)).rows[1]
     assert (row.status, "returns nothing and changes no argument" in row.message) == ("wrong", True)
+
+
+def test_a_function_is_not_blamed_for_its_reference():
+    assert "sum could not be checked" in race([lambda x: None, np.sum], normal(9)).verdict
 
 
 def test_an_inexact_function_has_its_error_in_its_row_and_in_the_verdict():

@@ -155,7 +155,7 @@ def test_ctrl_c_ends_a_kernel_stuck_in_native_code():
 def test_no_worker_outlives_a_killed_parent(tmp_path):
     script = tmp_path / "unguarded.py"
     script.write_text(
-        "import ctypes\nfrom perflab.worker import worker\n"
+        "import ctypes\nfrom perflab.worker import client\n"
         "def stuck():\n    yield 'stuck'\n    ctypes.PyDLL(None).sleep(100)  # keeps the GIL\n"
         "for event in client.stream(stuck):\n    print(event, flush=True)\n"
     )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, pairwise
-from math import ceil
+from math import ceil, nan
 from statistics import fmean, median
 from typing import Protocol
 
@@ -22,6 +22,8 @@ SLOW_BUDGETS = 16  # a kernel may spend so many budgets on reaching the fewest b
 MAX_RETAKES = 6
 MAX_RETAKEN_SECONDS = 2e-3  # a longer burst seldom fits in a busy scheduler's timeslice, and is corrected instead
 MAX_RETAKEN_ESTIMATE = 20e-3  # threads that spin for each other can make a short burst seem several timeslices long
+MIN_UNEVEN_MEAN = 1.5  # over the median
+STRAY_BURSTS = 2  # the slowest, which a stall of the whole machine may have made so
 NOT_YET = Reading(0.0)
 
 
@@ -52,6 +54,7 @@ class Candidate:
     burst_seconds: float = BURST_SECONDS
     samples: list[list[float]] = field(default_factory=list)  # by round, then layer: seconds for one call
     allocations: list[int] = field(default_factory=list)
+    bursts: list[float] = field(default_factory=list)  # seconds for one call, in each that was read exactly
     latest: Reading = NOT_YET  # the last burst, all layers together
     estimates: int = 0  # samples
     preempted: int = 0  # bursts, retaken or not
@@ -80,6 +83,8 @@ class Candidate:
         attempts = [self._attempt()]
         while len(attempts) <= MAX_RETAKES and _is_worth_retaking(attempts[-1][0]):
             attempts.append(self._attempt())
+        if self.samples and self.repeatable:
+            self.bursts += [burst.seconds / self.calls[0] for burst, _ in attempts if not burst.estimated]
         self.preempted += sum(burst.preempted for burst, _ in attempts)
         self.latest, seconds = min(attempts, key=lambda each: (each[0].preempted, each[0].estimated, each[0].seconds))
         return [total / calls for total, calls in zip(seconds, self.calls, strict=True)]
@@ -113,6 +118,12 @@ class Candidate:
     def is_estimated(self) -> bool:
         """Whether enough samples lost an unknown time to move their median."""
         return self.estimates > len(self.samples) / 3
+
+    @property
+    def uneven_mean(self) -> float:
+        """The mean call, if a few slow ones make it far longer than the median shows; else NaN."""
+        kept = sorted(self.bursts)[:-STRAY_BURSTS]
+        return fmean(kept) if kept and fmean(kept) > MIN_UNEVEN_MEAN * median(self.totals()) else nan
 
     def totals(self) -> list[float]:
         """Each round's time for a call or, in a network, a pass."""
