@@ -133,8 +133,9 @@ class TestOther:
 
 
 @pytest.mark.parametrize("option", ["--benchmark-json=out.json", "--benchmark-save=out"])
-def test_a_real_pytest_benchmark_file_loads_and_compares(tmp_path, option):
+def test_a_real_pytest_benchmark_file_loads_and_compares(tmp_path, monkeypatch, option):
     pytest.importorskip("pytest_benchmark")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # under which it would time nothing
     (tmp_path / "test_it.py").write_text(TESTS)
     command = [sys.executable, "-m", "pytest", "--benchmark-max-time=0.002", option]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
