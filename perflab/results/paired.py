@@ -1,10 +1,11 @@
 """The paired gate's findings: each benchmark's times in pairs of processes, and what follows from them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from math import exp, inf, log, nan, sqrt
-from statistics import fmean, stdev
+from pathlib import Path
+from statistics import fmean, median, stdev
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,11 @@ MIN_PAIRS = 3
 TAIL = (1 - CONFIDENCE) / 2
 TRIM = 0.2  # now and then a process is unlucky throughout, with where its code or data lies
 MIN_DEVIATION = 0.01  # a few pairs may agree more closely than this only by chance
-UNDECIDED = "undecided"
+MIN_FIRST_SECONDS = 5e-4  # any first call may take this long, for its cold caches
+MIN_FIRST_FACTOR = 10  # over the later calls, for a first call to have done work that they skip
+GROSS_FACTOR = 2  # beyond the limit; noise does not do that in every pair
+MAX_NAMED = 5
+UNDECIDED, SLOWER_AT_FIRST = "undecided", "slower at first"
 FAILING = ("slower", "wrong", "error", "crashed", "timeout")
 PASSING = ("ok", "faster", "skipped")
 
@@ -39,6 +44,11 @@ def trimmed_mean(ratios: Sequence[float]) -> Interval:
     return Interval(exp(middle), exp(middle - width), exp(middle + width))
 
 
+def _named(paths: Collection[Path]) -> str:
+    names = sorted(path.as_posix() for path in paths)
+    return ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED} more" if names[MAX_NAMED:] else "")
+
+
 @dataclass
 class Benchmark:
     """One `bench_*` function. `before[i]` and `after[i]` are a call's mean seconds in the i-th pair of processes."""
@@ -51,18 +61,35 @@ class Benchmark:
     message: str = ""
     unchecked: str = ""  # why its results could not be compared
     on_one_thread: bool = False
+    first_calls: list[list[float]] = field(default_factory=list)  # by pair, the CPU seconds before and after
 
     def restart_on_one_thread(self) -> None:
         self.on_one_thread = True
         self.before, self.after = [], []
 
     @property
-    def note(self) -> str:
+    def notes(self) -> list[str]:
         """What a reader should know that is no reason to fail."""
         if self.status:
-            return self.reason if self.status == "skipped" else ""
-        held = "timed with BLAS, OpenMP and prange held to one thread, since the machine was too unsteady for more"
-        return f"{self.name}: {held}" if self.on_one_thread else ""
+            return [self.reason] if self.status == "skipped" else []
+        notes = []
+        if self.on_one_thread:
+            notes.append(
+                "timed with BLAS, OpenMP and prange held to one thread, since the machine was too unsteady for more"
+            )
+        if self.first_ratios and self.verdict in PASSING:
+            _, low, high = trimmed_mean(self.first_ratios)
+            notes.append(f"its first call does far more work than those timed, in {low:.2f}x to {high:.2f}x the time")
+        return [f"{self.name}: {note}" for note in notes]
+
+    @property
+    def first_ratios(self) -> list[float]:
+        """Of the first calls, if the working tree's does work that its later calls skip."""
+        if not self.first_calls:
+            return []
+        if median(new for _, new in self.first_calls) < max(MIN_FIRST_SECONDS, MIN_FIRST_FACTOR * median(self.after)):
+            return []
+        return [max(new, MIN_FIRST_SECONDS) / max(old, MIN_FIRST_SECONDS) for old, new in self.first_calls]
 
     @property
     def ratio(self) -> Interval:
@@ -77,6 +104,8 @@ class Benchmark:
             return "slower"
         if high > self.limit:
             return UNDECIDED
+        if (first := self.first_ratios) and max(trimmed_mean(first).low, min(first) / GROSS_FACTOR) > self.limit:
+            return SLOWER_AT_FIRST
         if self.unchecked:
             return "unchecked"
         return "faster" if high < 1 / (1 + TIE) else "ok"
@@ -86,6 +115,11 @@ class Benchmark:
         ratio, low, high = self.ratio
         if self.verdict == "slower":
             return f"{self.name}: {times(ratio)} the time, at least {times(low)}"
+        if self.verdict == SLOWER_AT_FIRST:
+            return (
+                f"{self.name}: its first call takes {times(trimmed_mean(self.first_ratios).value)} the time, and later "
+                "calls skip that work; reset its state in the function, or call it once in the set-up"
+            )
         if self.verdict == UNDECIDED:
             pairs = counted(len(self.before), "pair")
             return (
@@ -116,14 +150,42 @@ class PairedGate(Gate):
     benchmarks: list[Benchmark]
     against: str  # the revision, with its commit
     checked: bool  # whether the results were compared
+    borrowed: Collection[Path] = ()  # the working tree's files that the revision opened
+    deferred: Collection[Path] = ()  # those that were too large to copy for it
 
     @classmethod
-    def of(cls, benchmarks: list[Benchmark], threshold: float, against: str, checked: bool = True) -> "PairedGate":
+    def of(
+        cls,
+        benchmarks: list[Benchmark],
+        threshold: float,
+        against: str,
+        checked: bool = True,
+        *,
+        borrowed: Collection[Path] = (),
+        deferred: Collection[Path] = (),
+        stray: str = "",
+    ) -> "PairedGate":
         failures = [each.reason for each in benchmarks if each.verdict in FAILING]
         doubts = [each.reason for each in benchmarks if each.verdict not in (*FAILING, *PASSING)]
         if all(each.verdict == "skipped" for each in benchmarks):
             doubts.append("every benchmark was skipped")
-        return cls(threshold, failures, doubts, benchmarks, against, checked)
+        if stray:
+            doubts.append(f"a process that {against} started may have run the working tree's code: {stray}")
+        return cls(threshold, failures, doubts, benchmarks, against, checked, borrowed, deferred)
+
+    @property
+    def verdict(self) -> str:
+        verdicts = [each.verdict for each in self.benchmarks if each.verdict in FAILING]
+        if not verdicts:
+            return super().verdict
+        slower, wrong = verdicts.count("slower"), verdicts.count("wrong")
+        counts = {
+            "gave another result": wrong,
+            "did not finish": len(verdicts) - slower - wrong,
+            f"became more than {self.percentage} slower": slower,
+        }
+        causes = [f"{counted(count, 'benchmark')} {what}" for what, count in counts.items() if count]
+        return f"FAIL: {', '.join(causes)}."
 
     @property
     def table(self) -> pd.DataFrame:
@@ -132,7 +194,15 @@ class PairedGate(Gate):
 
     @property
     def notes(self) -> list[str]:
-        return [each.note for each in self.benchmarks if each.note]
+        notes = [note for each in self.benchmarks for note in each.notes]
+        if self.borrowed:
+            notes.append(f"{self.against} opened files that it had from the working tree: {_named(self.borrowed)}")
+        if self.deferred:
+            notes.append(
+                f"too large to copy, so {self.against} had only the files that Python opened by name: "
+                f"{_named(self.deferred)}"
+            )
+        return notes
 
     @property
     def markdown(self) -> str:
@@ -142,7 +212,10 @@ class PairedGate(Gate):
     def _assurance(self) -> str:
         judged = counted(sum(each.verdict != "skipped" for each in self.benchmarks), "benchmark")
         results = "the results agree" if self.checked else "no result was checked"
-        return f"in {judged}, nothing is more than {self.percentage} slower, and {results}"
+        if self.checked and self.borrowed:
+            results += f" when both sides use the working tree's {_named(self.borrowed)}"
+        calls = "no repeated call" if any(each.first_ratios for each in self.benchmarks) else "nothing"
+        return f"in {judged}, {calls} is more than {self.percentage} slower, and {results}"
 
     def _repr_markdown_(self) -> str:
         return self.markdown

@@ -3,15 +3,19 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from textwrap import dedent
 
+import numba
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import perflab
-from perflab.bench.revisions import checkout
-from perflab.bench.revisions.benchmarks import _repeatable
+from perflab.bench.revisions import checkout, lending
+from perflab.bench.revisions.benchmarks import Habits, Session, _repeatable
+from perflab.bench.revisions.first_call import working_seconds
 from perflab.cli import main
 from perflab.runner.gating.alternation import Alternation
 
@@ -112,15 +116,23 @@ def test_results_are_compared_whatever_they_are(repository, untimed):
         def scale(x): x *= {k}
         def lazy(n): yield from range(n * {k})
         def locked(lock, n): return n
+        class Model:
+            def fit(self, x): self.w = x * {k}
+            __call__ = fit
+        def where(path): return {{"text": str(path), "path": path}}
         def size(data): return sum(data)
         def noisy(): return __import__("os").urandom(8)
         """
     bench = """
-        import os, threading, numpy as np, mylib
+        import os, pathlib, threading, numpy as np, mylib
         SHARED = np.random.default_rng().random(1000)
         def bench_same_fit(): return mylib.same_fit, (SHARED + np.random.rand(1000),)
         def bench_locked(): return mylib.locked, (threading.Lock(), 3)
         def bench_urandom(): return mylib.size, (os.urandom(100),)
+        def bench_path(): return mylib.where, (pathlib.Path(__file__),)
+        def bench_closure(): return lambda: mylib.scale(np.ones(3))
+        def bench_method(): return mylib.Model().fit, (SHARED,)
+        def bench_object(): return mylib.Model(), (SHARED,)
         def bench_noisy(): return mylib.noisy
         def bench_fit(): return mylib.fit, (SHARED,)
         def bench_scale(): return mylib.scale, (np.ones(3),)
@@ -129,8 +141,10 @@ def test_results_are_compared_whatever_they_are(repository, untimed):
     repository.commit({"mylib.py": library.format(k=2, total="x.sum()"), "bench.py": bench})
     repository.write({"mylib.py": library.format(k=3, total="sum(x[::-1])")})
     gate = perflab.gate("bench.py")
-    right = dict.fromkeys(["same_fit", "locked", "urandom"], "ok")
-    assert verdicts(gate) == right | {"noisy": "unchecked"} | dict.fromkeys(["fit", "scale", "lazy"], "wrong")
+    right = dict.fromkeys(["same_fit", "locked", "urandom", "path"], "ok")
+    wrong = dict.fromkeys(["fit", "scale", "lazy", "method", "object"], "wrong")
+    assert verdicts(gate) == right | wrong | dict.fromkeys(["noisy", "closure"], "unchecked")
+    assert gate.verdict == "FAIL: 5 benchmarks gave another result."
 
 
 def test_a_benchmark_that_cannot_run_does_not_stop_the_others(repository, untimed):
@@ -221,6 +235,9 @@ def test_compiled_code_must_be_built_for_the_revision(repository, untimed):
         ({"bench.py": "def bench_f(:"}, "", "cannot be imported in the working tree: SyntaxError"),
         ({"bench.py": "import added", "added.py": ""}, "", "cannot be imported in main: ModuleNotFoundError"),
         ({"bench.py": "import mylib\ndef bench_f(): return mylib.f, 3"}, "", "not (function, int)"),
+        ({"bench.py": "def bench_f(benchmark): pass"}, "", "bench_f(benchmark) cannot take arguments"),
+        ({"bench.py": "async def bench_f(): pass"}, "", "bench_f cannot be `async def`"),
+        ({"mylib.py": "async def f(n): pass"}, "", "an `async def` function cannot be timed"),
         ({"bench.py": "def bench_f(): return abs, (3,)"}, "", "both sides import the same files"),
     ],
 )
@@ -241,7 +258,7 @@ def test_a_revision_is_unpacked_whole_with_the_data_that_git_lacks(repository, t
     repository.write({"kept.py": "new", "inner/part.py": "new", "added.py": "new", "data/x.csv": "1"})
     copy = tmp_path / "copy"
     checkout.unpack(repository.root, "HEAD", copy, tmp_path / "index")
-    checkout.add_unversioned(repository.root, copy)
+    lending.lend(repository.root, copy)
     assert [(copy / name).read_text() for name in ("kept.py", "inner/part.py", "data/x.csv")] == ["old", "old", "1"]
     assert not (copy / "added.py").exists()
 
@@ -260,3 +277,82 @@ def test_every_timed_call_gets_the_arguments_as_they_were_set_up():
         call()
         call.reset()
     assert seen == [([0, 0], [1, 2], True)] * 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_the_revision_writes_only_to_copies_and_what_it_borrows_is_named(repository, untimed, monkeypatch):
+    library = """
+        def f(n):
+            for name in "output/log", "link/other", "large/0":
+                with open(name, "r+") as file:
+                    file.write("lost")
+            return n
+        """
+    (repository.root / "link").symlink_to(repository.root / "output")
+    repository.commit({"mylib.py": library, "bench.py": BENCH, ".gitignore": "output\nlarge"})
+    data = ["output/log", "output/other", "unused", *(f"large/{number}" for number in range(9))]
+    repository.write(dict.fromkeys(data, "my only copy") | {"mylib.py": "def f(n): return n"})
+    monkeypatch.setattr(lending, "MAX_BYTES", 8 * lending.MIN_FILE_BYTES)
+    before = repository.snapshot()
+    gate = perflab.gate("bench.py")
+    assert repository.snapshot() == before
+    assert gate.verdict.endswith("agree when both sides use the working tree's large/0, output/log.")
+    assert gate.notes[-1].startswith("too large") and gate.notes[-1].endswith(": large")
+
+
+@pytest.mark.parametrize(("style", "status"), [("path", "FAIL"), ("finder", "INCONCLUSIVE"), ("bare", "INCONCLUSIVE")])
+def test_a_child_process_runs_its_sides_code_or_is_doubted(repository, untimed, tmp_path, monkeypatch, style, status):
+    folder = repository.root / "python"
+    environment = {"PYTHONPATH": str(folder)} if style == "bare" else None
+    bench = f"""
+        import subprocess, sys, mylib
+        def run(): return subprocess.check_output([sys.executable, "-Bc", "import mylib; mylib.f()"], env={environment})
+        def bench_run(): return run
+        """
+    repository.commit({"python/mylib/__init__.py": "def f(): print(1)", "bench.py": bench})
+    repository.write({"python/mylib/__init__.py": "def f(): print(2)"})
+    if style == "finder":
+        (tmp_path / "sitecustomize.py").write_text(FINDER.format(file=str(folder / "mylib/__init__.py")))
+    else:
+        monkeypatch.syspath_prepend(folder)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path if style == "finder" else folder), prepend=os.pathsep)
+    gate = perflab.gate("bench.py")
+    assert gate.status == status
+    assert ("another result" if status == "FAIL" else "may have run the working tree's code") in repr(gate)
+
+
+def test_work_that_only_a_first_call_does_is_judged(repository):
+    library = """
+        import functools
+        @functools.cache
+        def cached(n): return sum(range(n * {k})) > 0
+        class Once:
+            done = False
+            def work(self): self.done = self.done or sum(range(100_000 * {k})) > 0
+        """
+    bench = """
+        import mylib
+        def bench_cached(): return mylib.cached, (100_000,)
+        def bench_method(): return mylib.Once().work
+        """
+    repository.commit({"mylib.py": library.format(k=1), "bench.py": bench})
+    repository.write({"mylib.py": library.format(k=30)})
+    assert verdicts(perflab.gate("bench.py", fail_slower="200%")) == {"cached": "slower at first", "method": "slower"}
+
+
+def test_importing_and_compiling_are_no_work_of_a_first_call(tmp_path, monkeypatch):
+    (tmp_path / "slow_to_import.py").write_text("sum(range(5_000_000))")
+    monkeypatch.syspath_prepend(tmp_path)
+    work = working_seconds(lambda: sum(range(5_000_000)))
+    assert working_seconds(lambda: import_module("slow_to_import")) < work / 10
+    assert working_seconds(numba.njit(lambda: 1)) < work / 10
+
+
+def test_a_pool_of_python_threads_is_not_one_that_can_be_held(monkeypatch):
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    session = Session()
+    with ThreadPoolExecutor(2) as pool:
+        session.function, session.arguments = lambda: list(pool.map(sum, [range(100_000)] * 2)), ()
+        session.prepare(Habits(), on_one_thread=False)
+        session.sample(5)
+        assert not session.is_parallel()

@@ -72,29 +72,13 @@ def run_build(command: str, copy: Path) -> None:
         raise ValueError(f"the build command exited with code {done.returncode}: {last}".removesuffix(": "))
 
 
-def add_unversioned(root: Path, copy: Path) -> None:
-    """Give the copy what git does not hold: generated modules such as `_version.py`, and data."""
-    for path in git(root, "ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z").split("\0"):
-        target = copy / path
-        if path.endswith(".py") and target.parent.is_dir() and not target.exists():
-            shutil.copyfile(root / path, target)
-    _link_data(root, copy)
-
-
-def _link_data(folder: Path, copy: Path) -> None:
-    for entry in folder.iterdir():
-        target = copy / entry.name
-        if entry.name.startswith(".") or entry.name == "__pycache__" or target.is_symlink():
-            continue
-        if entry.is_dir() and target.is_dir():
-            _link_data(entry, target)
-        elif not target.exists() and not _has_code(entry):
-            with suppress(OSError):  # Windows may not allow links; then a set-up that needs the file says so
-                target.symlink_to(entry, target_is_directory=entry.is_dir())
-
-
-def _has_code(path: Path) -> bool:
-    return is_code(path) or any(is_code(Path(name)) for _, _, names in os.walk(path) for name in names)
+def turn_links_inward(root: Path, copy: Path) -> None:
+    """A committed link may name the checkout by its absolute path, and the revision would write through it."""
+    for link in filter(Path.is_symlink, list(copy.rglob("*"))):
+        target = Path(os.path.realpath(link))
+        if target.is_relative_to(root) and not target.is_relative_to(copy):
+            link.unlink()
+            link.symlink_to(copy / target.relative_to(root), target.is_dir())
 
 
 def is_code(path: Path) -> bool:

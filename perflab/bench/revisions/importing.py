@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from perflab.bench.revisions.checkout import is_code
+from perflab.bench.revisions.lending import Loan, copy_file
 from perflab.worker.errors import is_users
 
 
@@ -23,6 +24,7 @@ class Tree:
     root: Path
     working: Path  # the root of the user's checkout, which is `root` itself for the working tree
     file: Path  # of the benchmarks, relative to either root
+    loan: Loan  # what it has from the working tree
 
     def own(self, path: str | Path) -> Path:
         """This revision's counterpart of a path in the checkout; any other path as it is."""
@@ -88,16 +90,36 @@ def import_file(tree: Tree) -> ModuleType:
     return module
 
 
-class CodeFiles:
-    """The files of code that this process uses from now on: its modules, and what it opens or loads by path."""
+class UsedFiles:
+    """The files that this process uses from now on: its modules, and what it opens or loads by path."""
 
-    def __init__(self) -> None:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
         self._opened: set[str] = set()
         sys.addaudithook(self._note)
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("open", "ctypes.dlopen") and isinstance(arguments[0], str | os.PathLike):
-            self._opened.add(os.path.abspath(arguments[0]))
+        if event not in ("open", "ctypes.dlopen") or not isinstance(arguments[0], str | os.PathLike):
+            return
+        name = os.path.abspath(arguments[0])
+        if name in self._opened:
+            return
+        self._opened.add(name)
+        inside = self._among(name, self.tree.loan.deferred)
+        if inside and not is_code(inside) and not os.path.lexists(name):
+            copy_file(self.tree.working / inside, Path(name))
+
+    def _among(self, name: str, entries: Sequence[Path]) -> Path | None:
+        """A file's place in the tree, if it is one of these entries or lies in one."""
+        if not entries or not name.startswith(f"{self.tree.root}{os.sep}"):
+            return None
+        inside = Path(name).relative_to(self.tree.root)
+        return None if {inside, *inside.parents}.isdisjoint(entries) else inside
+
+    def borrowed(self) -> set[Path]:
+        entries = (*self.tree.loan.copied, *self.tree.loan.deferred)
+        places = (self._among(name, entries) for name in [*self._opened])
+        return {inside for inside in places if inside and (self.tree.working / inside).is_file()}
 
     def modules(self) -> dict[str, Path]:
         files = {name: vars(each).get("__file__") for name, each in [*sys.modules.items()] if type(each) is ModuleType}

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from perflab.bench.revisions import checkout
+from perflab.bench.revisions import checkout, lending
 from perflab.bench.revisions.benchmarks import Session, serve
 from perflab.bench.revisions.importing import Tree, is_package
 from perflab.worker.client import Died, Worker
@@ -165,10 +165,10 @@ def unpacked(file: Path, against: str, build: str | None, timeout: float | None)
         scratch = Path(folder).resolve()
         copy = scratch / "revision" / root.name
         checkout.unpack(root, commit, copy, scratch / "index")
+        checkout.turn_links_inward(root, copy)
         checkout.replace_file(file, copy, inside)
         if build:
             checkout.run_build(build, copy)
-        checkout.add_unversioned(root, copy)
-        old = Tree(against, copy, root, inside)
-        new = Tree("the working tree", root, root, inside)
+        old = Tree(against, copy, root, inside, lending.lend(root, copy))
+        new = Tree("the working tree", root, root, inside, lending.Loan())
         yield Revisions(old, new, commit, scratch, bool(build), timeout)

@@ -53,4 +53,12 @@ def gate(
         found = Equivalence(revisions, tolerance, check)
         found.run(pattern, 1 + threshold)
         Alternation(revisions, found.habits).run(found.benchmarks, budget)
-    return PairedGate.of(found.benchmarks, threshold, f"{against} ({revisions.commit[:7]})", check)
+    return PairedGate.of(
+        found.benchmarks,
+        threshold,
+        f"{against} ({revisions.commit[:7]})",
+        check,
+        borrowed=found.borrowed,
+        deferred=revisions.old.loan.deferred,
+        stray=found.stray,
+    )

@@ -51,7 +51,7 @@ class Alternation:
         """One pair's times: short bursts on each side in turn, so that whatever else goes on slows both alike."""
         name, pairs = benchmark.name, len(benchmark.before)
         ask_all(sides, Session.set_up, name)
-        ask_all(sides, Session.prepare, self.habits[name], benchmark.on_one_thread)
+        first_calls = ask_all(sides, Session.prepare, self.habits[name], benchmark.on_one_thread)
         if name not in self.call_seconds:
             self.call_seconds[name] = [side.ask(Session.calibrate) for side in sides]
         slowest = max(self.call_seconds[name])
@@ -76,9 +76,11 @@ class Alternation:
             benchmark.restart_on_one_thread()
             del self.call_seconds[name], self.variances[name]
             self.alternate(benchmark, *sides)
+            benchmark.first_calls[-1] = first_calls  # those of the second try were not the first
             return
         # Means of all the rounds, unlike medians, show a change that slows only some calls.
         before, after = np.array([[reading.seconds for reading in side] for side in readings])
+        benchmark.first_calls.append(first_calls)
         benchmark.before.append(float(before.mean()))
         benchmark.after.append(float(after.mean()))
         self.variances[name].append(float(np.var(after / after.mean() - before / before.mean())))

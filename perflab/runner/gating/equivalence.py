@@ -7,6 +7,7 @@ from pathlib import Path
 from perflab.bench.revisions import observing
 from perflab.bench.revisions.benchmarks import PREFIX, Habits, Session
 from perflab.bench.revisions.sides import Failure, Revisions, Side
+from perflab.checks.pairing import NO_EFFECT
 from perflab.checks.tolerance import Tolerance
 from perflab.results.paired import Benchmark
 from perflab.runner.gating.failures import ONE_SIDE, attempt
@@ -19,6 +20,8 @@ class Equivalence:
         self.revisions, self.tolerance, self.check = revisions, tolerance, check
         self.benchmarks: list[Benchmark] = []
         self.habits: dict[str, Habits] = {}
+        self.borrowed: set[Path] = set()  # the working tree's files that the revision opened
+        self.stray = ""  # why a process that the revision started may have run the working tree's code
 
     def run(self, pattern: re.Pattern[str], limit: float) -> None:
         """Compare the results. These processes time nothing, since judging leaves its mark on one side's heap."""
@@ -39,6 +42,9 @@ class Equivalence:
                     files, imported = old.ask(Session.code_files)
                     used |= files
                     modules |= imported
+                    borrowed, stray = old.ask(Session.traces)
+                    self.borrowed |= borrowed
+                    self.stray = self.stray or stray
         if any(not each.status for each in self.benchmarks):
             revisions.refuse_shared(used, modules)
 
@@ -85,6 +91,8 @@ class Equivalence:
         if not self.check:
             return ""
         obstacle = before.obstacle or after.obstacle
+        if not before.has_effect and not after.has_effect:
+            obstacle = f"it {NO_EFFECT}; return what it computes, or give --no-check"
         if not obstacle:
             try:
                 return old.ask(observing.difference, after.pickled)
@@ -92,7 +100,7 @@ class Equivalence:
                 if failure.status != "error":
                     raise
                 obstacle = str(failure)
-        benchmark.unchecked = f"its results cannot be compared: {obstacle}"
+        benchmark.unchecked = f"its results were not compared: {obstacle}"
         return ""
 
 
