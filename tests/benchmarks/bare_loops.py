@@ -43,7 +43,7 @@ def bare_sum(case, inputs, out):
 def copy(x, out, streams):
     for start in range(0, x.size, LANES):
         i = min(start, x.size - LANES)
-        value = simd.load(x, i, LANES) + 1  # or LLVM calls memcpy, which is the other calibration
+        value = simd.load(x, i, LANES) + 1  # or LLVM calls memcpy, which is raced beside it
         if streams:
             simd.stream(out, i, value)
         else:

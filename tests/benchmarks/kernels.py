@@ -107,7 +107,9 @@ def sources(options):
     shares = [share_of_bare("global_average_pool", pooling, loop) for loop in loops]
     against_peers("Global average pool", pooling, *shares)
     against_peers("Sum pool", "sum-pooling")
-    copies = {"copy": bare_copy(False), "stream": bare_copy(True), "memcpy": lambda x, out: np.copyto(out, x)}
+    # As a peer, it does not make the others be called from Python too.
+    memcpy = replace(perflab.Kernel.of(lambda x, out: np.copyto(out, x)), peer=True)
+    copies = {"copy": bare_copy(False), "stream": bare_copy(True), "memcpy": memcpy}
     against_peers("ReLU", relu, share_of_bare("relu", relu, copies))
 
 
