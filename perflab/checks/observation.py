@@ -89,9 +89,7 @@ class Arguments:
             (np.float64 if is_widened and isinstance(old, np.floating) else type(old))(new)
             for new, old in zip(next(unused, np.empty(0)).tolist(), self._scalars, strict=True)
         ]
-        unpickler = pickle.Unpickler(io.BytesIO(self._skeleton))
-        unpickler.persistent_load = [*parts, *scalars[::-1]].__getitem__  # type: ignore[method-assign]
-        return unpickler.load()
+        return Reassembler(self._skeleton, [*parts, *scalars[::-1]]).load()
 
     def observe(self, function: Function, floats: Floats | None = None, in_place: bool = False) -> Observation:
         """Call a function on a copy of the arguments, with other floats if given; `in_place`, on those very arrays."""
@@ -119,6 +117,17 @@ def _as_part(value: Any) -> tuple[Any, Callable[[Any], Any]] | None:
         return (value, list) if kinds <= {int, str, bytes, bool} else None
     is_code = isinstance(value, type | ModuleType | FunctionType) or hasattr(type(value), "py_func")
     return (value, lambda code: code) if is_code else None
+
+
+class Reassembler(pickle.Unpickler):
+    """Puts back the parts that a pickler set aside by number."""
+
+    def __init__(self, pickled: bytes, parts: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self.parts = parts
+
+    def persistent_load(self, number: int) -> Any:
+        return self.parts[number]
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -209,7 +218,12 @@ def as_data(value: Any, depth: int = 0) -> Any:
     if hasattr(value, "__array__"):
         return _array_like_as_data(value, depth)
     if dataclasses.is_dataclass(value) or type(value).__eq__ is object.__eq__:
-        return Labelled(as_data(value.__reduce_ex__(4)[1:3], depth + 1)[1:], {"class": type(value).__name__})
+        if isinstance(recipe := value.__reduce_ex__(4), str):  # the name of a global
+            return recipe
+        _, arguments, *rest = recipe
+        contents = [[each for each in arguments if each is not type(value)], *rest[:1]]
+        contents += [list(items or ()) for items in rest[1:3]]
+        return Labelled([as_data(each, depth + 1) for each in contents], {"class": type(value).__name__})
     return value
 
 

@@ -60,7 +60,11 @@ class RaceChecker:
             )
         del actual
         outcome = settle(outcome, examination, is_thorough=True)
-        used = examination.attempt(USED_OUTPUT) if outcome.message.startswith(ONLY_HERE) else None
+        used = (
+            examination.attempt(USED_OUTPUT)
+            if outcome.status != WRONG and outcome.message.startswith(ONLY_HERE)
+            else None
+        )
         if used and used.status == WRONG and first.compare(self.agreement(USED_OUTPUT).expected).status == OK:
             return replace(used, message=f"it needs zeros in an output that the reference overwrites: {used.message}")
         return outcome

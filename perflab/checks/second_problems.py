@@ -102,13 +102,13 @@ def settle(outcome: Outcome, examination: Examination, is_thorough: bool) -> Out
     """Decide a doubtful outcome; and if `is_thorough`, look for a fault behind a good one."""
     if outcome.status == WRONG or not (is_thorough or outcome.status == DOUBTFUL):
         return outcome
+    first = outcome
     if is_thorough and (graded := examination.attempt(GRADED)) and graded.status == WRONG:
         if graded.fault == STALE:
             return replace(outcome, status=WRONG, message="it gives its old result for new values in the same arrays")
         if examination.takes_any_values:
             return _convicted(graded, GRADED)
-        if outcome.status == OK:
-            outcome = replace(outcome, message=f"{ONLY_HERE}: with {GRADED}, {graded.message}")
+        outcome = replace(outcome, message=f"{ONLY_HERE}: with {GRADED}, {graded.message}")
     for values in (RISING, FALLING) if is_thorough and examination.is_reduction() else ():
         if (second := examination.attempt(values)) and second.status == WRONG and _is_a_fault(examination, values):
             return _convicted(second, values)
@@ -123,7 +123,7 @@ def settle(outcome: Outcome, examination: Examination, is_thorough: bool) -> Out
                 break
     if outcome.status == DOUBTFUL:
         is_rounding = is_cleared or examination.is_right_in_float64(RANDOM)
-        return replace(outcome, status=INEXACT if is_rounding else WRONG)
+        return replace(outcome, status=INEXACT) if is_rounding else replace(first, status=WRONG)
     return outcome
 
 

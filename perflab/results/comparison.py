@@ -209,10 +209,16 @@ class Comparison:
                 continue
             if pair.after.threads > 1 and self._threads_count_differently():
                 doubts.append(f"{pair.label}: Google Benchmark divides a time by the threads only before release 1.9")
+            elif pair.before.fresh != pair.after.fresh:
+                doubts.append(f"{pair.label}: only one of the runs timed it on fresh data")
             elif median.exceeds(limit):
                 failures.append(f"{pair.label}: {times(median.ratio)} the time{at_least(median)}")
             elif mean.exceeds(limit):
                 failures.append(f"{pair.label}: some calls are slower: {times(mean.ratio)} the mean{at_least(mean)}")
+            elif pair.after.mean_seconds > DOUBTFUL * np.fmax(pair.before.seconds, pair.before.mean_seconds):
+                doubts.append(
+                    f"{pair.label}: some calls are now far slower, {duration(pair.after.mean_seconds)} on average"
+                )
             elif reason := doubt(change, median, mean, limit):
                 doubts.append(f"{pair.label}: {reason}")
         if not self._pairs and not failures:

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from perflab.bench.timing.statistics import TIE, Interval
+from perflab.checks.pairing import NO_EFFECT
 from perflab.results.decision import Gate
 from perflab.results.unpaired import CONFIDENCE
 from perflab.results.words import counted, times
@@ -60,6 +61,7 @@ class Benchmark:
     status: str = ""  # why it has no time or a wrong one: wrong, error, crashed, timeout, skipped or one side only
     message: str = ""
     unchecked: str = ""  # why its results could not be compared
+    has_no_result: bool = False  # on either side, so only its time is judged
     on_one_thread: bool = False
     first_calls: list[list[float]] = field(default_factory=list)  # by pair, the CPU seconds before and after
 
@@ -72,7 +74,7 @@ class Benchmark:
         """What a reader should know that is no reason to fail."""
         if self.status:
             return [self.reason] if self.status == "skipped" else []
-        notes = []
+        notes = [f"it {NO_EFFECT}, so only its time was compared"] if self.has_no_result else []
         if self.on_one_thread:
             notes.append(
                 "timed with BLAS, OpenMP and prange held to one thread, since the machine was too unsteady for more"
@@ -211,8 +213,12 @@ class PairedGate(Gate):
 
     def _assurance(self) -> str:
         judged = counted(sum(each.verdict != "skipped" for each in self.benchmarks), "benchmark")
-        results = "the results agree" if self.checked else "no result was checked"
-        if self.checked and self.borrowed:
+        without = [each.name for each in self.benchmarks if each.has_no_result]
+        is_checked = self.checked and len(without) < sum(each.verdict != "skipped" for each in self.benchmarks)
+        results = "the results agree" if is_checked else "no result was checked"
+        if is_checked and without:
+            results += f" (but {counted(len(without), 'benchmark')} had none to compare)"
+        if is_checked and self.borrowed:
             results += f" when both sides use the working tree's {_named(self.borrowed)}"
         calls = "no repeated call" if any(each.first_ratios for each in self.benchmarks) else "nothing"
         return f"in {judged}, {calls} is more than {self.percentage} slower, and {results}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import isfinite, nan
 from operator import attrgetter
 
 from perflab.bench.row import FAILED, Row
@@ -32,14 +33,17 @@ def pooled_row(rows: list[Row]) -> Row:
     )
     samples, allocations = [each[2] for each in rounds], [each[3] for each in rounds]
     time = interval(samples, allocations)
+    slowdown = min(row.slowdown for row in timed)
     return replace(
         timed[0],
         samples=samples,
         allocations=allocations,
         seconds=time.value,
-        seconds_low=time.low,
+        seconds_low=time.low / (slowdown if slowdown > DISTURBED else 1),
         seconds_high=time.high,
         call_seconds=min(row.call_seconds for row in timed),
-        slowdown=min(row.slowdown for row in timed),
+        slowdown=slowdown,
+        estimated=all(row.estimated for row in timed),
+        mean_seconds=max((row.mean_seconds for row in timed if isfinite(row.mean_seconds)), default=nan),
         noisy=time.spread > NOISY or all(row.slowdown > DISTURBED or row.estimated for row in timed),
     )

@@ -15,7 +15,7 @@ from perflab.worker.errors import is_users
 
 
 class Stamp(NamedTuple):
-    changed_ns: int = 0  # unlike the time of modification, `cp -p` and `mv` cannot keep this
+    changed_ns: int = 0  # unlike the time of modification, `cp -p` and `mv` cannot keep this; Windows has only that
     modified_ns: int = 0
     size: int = -1
 
@@ -25,7 +25,7 @@ def stamp(file: str) -> Stamp:
         status = os.stat(file)
     except OSError:
         return Stamp()
-    return Stamp(status.st_ctime_ns, status.st_mtime_ns, status.st_size)
+    return Stamp(max(status.st_ctime_ns, status.st_mtime_ns), status.st_mtime_ns, status.st_size)
 
 
 class _Libraries(threadpoolctl.ThreadpoolController):

@@ -80,6 +80,14 @@ class Fit:
     scale: float
 
 
+class Box:
+    def __init__(self, contents):
+        self.contents = contents
+
+    def __reduce__(self):
+        return Box, (self.contents,)
+
+
 FRAME = pd.DataFrame({"key": np.array(["a", "b"])[np.arange(100) % 2], "value": normal(100, float)})
 SHARED = np.empty(99, np.float32)
 SYMMETRIC = normal((99, 99)) + normal((99, 99)).T
@@ -155,6 +163,7 @@ EFFECTS = {
         [lambda x: Fit(3 * x, 1.0), lambda x: Fit(x + x + x, 1.0), lambda x: Fit(3 * x, 2.0)],
         normal(99),
     ),
+    "an object that is rebuilt from its arguments": ("ooW", [Box, lambda x: Box(x * 1), lambda x: Box(-x)], normal(9)),
     "a generator first": ("WE", [lambda x: (2 * v for v in x), lambda x: [2 * v for v in x]], list(range(99))),
     "a generator": ("oW", [lambda x: [2 * v for v in x], lambda x: (2 * v for v in x)], list(range(99))),
 }

@@ -170,3 +170,16 @@ def test_the_gate_does_not_pass_what_it_cannot_judge(row):
 def test_an_unclear_threshold_is_refused(threshold):
     with pytest.raises(ValueError, match="such as 5%"):
         compare(Results([]), Results([])).gate(threshold)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"), [({"fresh": True}, "fresh data"), ({"mean_seconds": 9 * US}, "far slower")]
+)
+def test_rows_that_were_not_timed_alike_are_in_doubt(row, change, words):
+    gate = compare(Results([row("tuned", US)]), Results([row("tuned", US, **change)])).gate("5%")
+    assert not gate.failures and words in gate.doubts[0]
+
+
+def test_pooling_keeps_slow_calls_that_a_later_run_found(row):
+    runs = [Results([row("tuned", US)]), Results([row("tuned", US, mean_seconds=9 * US)])]
+    assert pooled(runs).rows[0].mean_seconds == 9 * US

@@ -143,7 +143,8 @@ def test_results_are_compared_whatever_they_are(repository, untimed):
     gate = perflab.gate("bench.py")
     right = dict.fromkeys(["same_fit", "locked", "urandom", "path"], "ok")
     wrong = dict.fromkeys(["fit", "scale", "lazy", "method", "object"], "wrong")
-    assert verdicts(gate) == right | wrong | dict.fromkeys(["noisy", "closure"], "unchecked")
+    assert verdicts(gate) == right | wrong | {"noisy": "unchecked", "closure": "ok"}
+    assert "bench_closure: it returns nothing and changes no argument, so only its time was compared" in gate.notes
     assert gate.verdict == "FAIL: 5 benchmarks gave another result."
 
 

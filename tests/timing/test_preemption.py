@@ -65,7 +65,10 @@ class FakeScheduler:
 def test_only_time_that_others_took_is_taken_off(monkeypatch, call, milliseconds, preempted, estimated):
     timed, monitor = FakeScheduler(monkeypatch).call(**call), Monitor()
     first = monitor.read(timed)
-    assert first.estimated or first.seconds == pytest.approx(milliseconds * MS)
+    if "asleep" in call or "helpers" in call:  # only now is it known to need every thread's counters
+        assert first.estimated
+    else:
+        assert first == (pytest.approx(milliseconds * MS), preempted, False)
     assert monitor.read(timed) == (pytest.approx(milliseconds * MS, rel=0.01), preempted, estimated)
 
 

@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Callable
 from threading import get_ident
-from time import thread_time
+from time import perf_counter, thread_time
 from typing import Any
 
 from numba.core import event
 
 AFTERMATH = 0.02  # of the time spent loading code: dispatch and cold caches, which are no work of the call's either
+_clock = perf_counter if sys.platform == "win32" else thread_time  # Windows counts CPU time in ticks of 16 ms
 
 
 class _Loading(event.Listener):
@@ -19,13 +20,13 @@ class _Loading(event.Listener):
 
     def on_start(self, _: object = None) -> None:
         if get_ident() == self._thread:
-            self.seconds -= 0 if self._depth else thread_time()
+            self.seconds -= 0 if self._depth else _clock()
             self._depth += 1
 
     def on_end(self, _: object = None) -> None:
         if get_ident() == self._thread:
             self._depth -= 1
-            self.seconds += 0 if self._depth else thread_time()
+            self.seconds += 0 if self._depth else _clock()
 
 
 def working_seconds(call: Callable[[], object]) -> float:
@@ -44,8 +45,8 @@ def working_seconds(call: Callable[[], object]) -> float:
     machinery["_find_and_load"] = timed_import
     try:
         with event.install_listener("numba:compiler_lock", loading):
-            started = thread_time()
+            started = _clock()
             call()
-            return thread_time() - started - (1 + AFTERMATH) * loading.seconds
+            return _clock() - started - (1 + AFTERMATH) * loading.seconds
     finally:
         machinery["_find_and_load"] = find_and_load

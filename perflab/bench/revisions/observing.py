@@ -13,7 +13,7 @@ import numpy as np
 from perflab.bench.revisions.benchmarks import BadBenchmark, Habits, Session, seeded
 from perflab.bench.revisions.importing import Tree
 from perflab.checks.agreement import Agreement
-from perflab.checks.observation import Arguments, Function
+from perflab.checks.observation import Arguments, Function, Reassembler
 from perflab.checks.tolerance import DOUBTFUL, WRONG, Tolerance
 from perflab.worker.errors import explain
 from perflab.worker.task import doing
@@ -75,7 +75,7 @@ def observe(session: Session, tolerance: Tolerance) -> Observed:
     except Exception as error:
         if observable.error:
             raise observable.error from None
-        return Observed(habits, b"", explain(error))
+        return Observed(Habits(habits.written, observable.is_lazy), b"", explain(error))
 
 
 def export_arguments(session: Session) -> bytes:
@@ -106,16 +106,7 @@ def _relocated(value: Any, tree: Tree) -> Any:
     pickler = cloudpickle.Pickler(file)
     pickler.persistent_id = set_aside
     pickler.dump(value)
-    return _Unpickler(file.getvalue(), moved).load()
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, pickled: bytes, parts: Sequence[Any]) -> None:
-        super().__init__(io.BytesIO(pickled))
-        self.parts = parts
-
-    def persistent_load(self, number: int) -> Any:
-        return self.parts[number]
+    return Reassembler(file.getvalue(), moved).load()
 
 
 def difference(session: Session, pickled: bytes) -> str:

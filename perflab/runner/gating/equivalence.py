@@ -7,7 +7,6 @@ from pathlib import Path
 from perflab.bench.revisions import observing
 from perflab.bench.revisions.benchmarks import PREFIX, Habits, Session
 from perflab.bench.revisions.sides import Failure, Revisions, Side
-from perflab.checks.pairing import NO_EFFECT
 from perflab.checks.tolerance import Tolerance
 from perflab.results.paired import Benchmark
 from perflab.runner.gating.failures import ONE_SIDE, attempt
@@ -34,17 +33,18 @@ class Equivalence:
                 if waiting is None:
                     self.benchmarks = _listed(old, new, pattern, limit)
                     waiting = [each for each in self.benchmarks if not each.status]
-                while waiting and attempt(self.compare, waiting.pop(0), old, new):
-                    pass
+                can_go_on = True
+                while waiting and can_go_on:
+                    can_go_on = attempt(self.compare, waiting.pop(0), old, new)
+                    if old.is_alive:  # each time, since the next benchmark may end it
+                        files, imported = old.ask(Session.code_files)
+                        used |= files
+                        modules |= imported
+                        borrowed, stray = old.ask(Session.traces)
+                        self.borrowed |= borrowed
+                        self.stray = self.stray or stray
                 if new.is_alive:
                     revisions.refuse_unbuilt(new)
-                if old.is_alive:
-                    files, imported = old.ask(Session.code_files)
-                    used |= files
-                    modules |= imported
-                    borrowed, stray = old.ask(Session.traces)
-                    self.borrowed |= borrowed
-                    self.stray = self.stray or stray
         if any(not each.status for each in self.benchmarks):
             revisions.refuse_shared(used, modules)
 
@@ -55,8 +55,10 @@ class Equivalence:
         # Earlier benchmarks may have left the sides unlike, and a set-up may differ from process to process.
         revisions = self.revisions
         with revisions.processes(revisions.old, revisions.old, revisions.new) as (old, twin, new):
-            if not (difference := self.difference(benchmark, old, new)):
+            if not (again := self.difference(benchmark, old, new)):
+                benchmark.unchecked = f"the results differed ({difference}), but not when tried again"
                 return
+            difference = again
             twin.ask(Session.set_up, benchmark.name)
             if not old.ask(observing.difference, twin.ask(observing.observe, self.tolerance).pickled):
                 benchmark.status = "wrong"
@@ -91,8 +93,7 @@ class Equivalence:
         if not self.check:
             return ""
         obstacle = before.obstacle or after.obstacle
-        if not before.has_effect and not after.has_effect:
-            obstacle = f"it {NO_EFFECT}; return what it computes, or give --no-check"
+        benchmark.has_no_result = not (obstacle or before.has_effect or after.has_effect)
         if not obstacle:
             try:
                 return old.ask(observing.difference, after.pickled)
