@@ -46,6 +46,9 @@ def profile_call(function: Any, args: tuple[Any, ...]) -> Iterator[HotLoop | str
         yield "it is not a Numba function; if it calls one, pass that, with args=(...)"
         return
     try:
-        yield hot_loop(function, args) or "it runs no loop of its own there, and perhaps calls a library"
+        yield (
+            hot_loop(function, args)
+            or "it runs no loop of its own there: it calls a library, or the loop was optimised away"
+        )
     except Exception as error:
         yield explain(error)

@@ -17,7 +17,7 @@ from perflab.checks.outcome import Outcome
 from perflab.checks.problems import operands
 from perflab.checks.tolerance import OK, WRONG, BrokenReference, Tolerance
 from perflab.checks.trials import MAX_CUBE, Trial, size
-from perflab.checks.values import GRADED, RANDOM, SPECIAL, suits
+from perflab.checks.values import GRADED, RANDOM, SPECIAL, UNUSUAL, suits
 from perflab.model import Kernel, Skip
 from perflab.worker.client import Died, doing
 from perflab.worker.errors import explain
@@ -66,8 +66,8 @@ def examine(
 
 
 def weight(failure: Failure) -> float:
-    """Faults that leave the values right, or that only NaN shows, must not cut the search for others short."""
-    if failure.wrong is None or failure.values == SPECIAL:
+    """Faults that leave the values right, or need unusual ones, must not cut the search for others short."""
+    if failure.wrong is None or failure.values in UNUSUAL:
         return 0
     return 0.2 if failure.kind == UNWRITTEN and failure.wrong.all() else 1  # it may be all tail, until sizes grow
 

@@ -18,7 +18,7 @@ from perflab.checks.judge import Judge, is_array
 from perflab.checks.second_problems import STALE
 from perflab.checks.tolerance import INEXACT, OK, Expectation, ulp
 from perflab.checks.trials import Trial, terms
-from perflab.checks.values import EXTREME, GRADED, INTEGERS, LARGE, SPECIAL, TINY
+from perflab.checks.values import EXTREME, GRADED, INTEGERS, LARGE, SPECIAL, TINY, ZEROS
 from perflab.model import Arrays, Case, Kernel
 
 UNEXPLAINED, UNWRITTEN, TAIL = "wrong values", "unwritten output", "dropped tail"
@@ -44,8 +44,9 @@ class Diagnosis:
 
     def finding(self) -> tuple[str, str]:
         experiments: list[Callable[[], Finding]] = [
-            self.unwritten, self.accumulated, self.stray_read, self.stale, self.special_values, self.swapped_axes,
-            self.truncated, self.missing_term, self.overflowed, self.out_of_range,
+            self.unwritten, self.accumulated, self.stray_read, self.stale, self.special_values, self.unusual_values,
+            self.swapped_axes,
+            self.truncated, self.missing_term, self.overflowed,
         ]  # fmt: skip
         if not self.wrong.any():
             return "varies from call to call", "the same call was right when repeated"
@@ -187,11 +188,13 @@ class Diagnosis:
                 return True
         return False
 
-    def out_of_range(self) -> Finding:
+    def unusual_values(self) -> Finding:
         if self.trial.values == LARGE:
             return "fails on large values", "a step in between may overflow; if they cannot occur, give value_range="
         if self.trial.values == TINY:
             return "fails on tiny values", "it may cancel or add a constant; if they cannot occur, give value_range="
+        if self.trial.values == ZEROS:
+            return "fails on zeros", "it may divide by one, take its logarithm, or compare with it the wrong way"
         return None
 
 

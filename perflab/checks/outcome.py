@@ -20,12 +20,16 @@ class Outcome:
     fault: str = ""  # its kind, where that is plain without experiments
 
 
+def size_text(size: float) -> str:
+    return f"{size:,.0f}" if 10 <= size < 1e7 else f"{size:.2g}"
+
+
 def error_text(max_error: float, max_ulps: float) -> str:
     """As in "0.00012 (1,007 ULPs)"."""
     if not max_error or not isfinite(max_ulps):
-        return f"{max_error:.2g}"
-    ulps = f"{max_ulps:,.0f}" if 10 <= max_ulps < 1e7 else f"{max_ulps:.2g}"
-    return f"{max_error:.2g} ({ulps} ULP{'' if ulps == '1' else 's'})"
+        return size_text(max_error)
+    ulps = size_text(max_ulps)
+    return f"{size_text(max_error)} ({ulps} ULP{'' if ulps == '1' else 's'})"
 
 
 def first_index(mask: np.ndarray) -> str:

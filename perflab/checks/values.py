@@ -17,6 +17,8 @@ LARGE, TINY = "large values", "tiny values"
 SPECIAL = "NaN and infinity"
 EXTREME = "extreme values"
 
+UNUSUAL = (SPECIAL, LARGE, TINY, ZEROS)  # a kernel that fails only on these is right on ordinary values
+
 # By variant. exp overflows float32 from 89; the others leave the squares of ordinary values in its range.
 SCALES = {LARGE: (2.0**7, 2.0**24), TINY: (2.0**-10, 2.0**-24)}
 SPECIALS = (np.nan, -np.nan, np.inf, -np.inf)

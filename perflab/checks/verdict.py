@@ -15,7 +15,7 @@ from perflab.checks.diagnosis import IMPRECISE, MISSING_TERM, TAIL, TRUNCATED, U
 from perflab.checks.guards import ALIGNED
 from perflab.checks.outcome import error_text
 from perflab.checks.picture import Picture
-from perflab.checks.values import LARGE, RANDOM, SPECIAL
+from perflab.checks.values import LARGE, RANDOM, UNUSUAL
 
 TELLING = (FIRST_CALL_ONLY, "out-of-bounds read")  # one sighting settles it
 
@@ -124,7 +124,7 @@ def picture_of(failure: Failure) -> Picture | None:
 def distinct_faults(failures: Sequence[Failure]) -> list[Failure]:
     """One failure for each fault. Wrong values in many cases are taken to share the cause that most of them suggest."""
     values = [failure for failure in failures if failure.wrong is not None]
-    values = [failure for failure in values if failure.values != SPECIAL] or values
+    values = [failure for failure in values if failure.values not in UNUSUAL] or values
     others: dict[str, Failure] = {}
     for failure in failures:
         if failure.wrong is None:

@@ -42,7 +42,7 @@ def notes(all_rows: Sequence[Row]) -> Iterator[str]:
         return f" in {counted(len({row.point for row in some}), 'case')}" * (len({row.point for row in rows}) > 1)
 
     if idle := [row for row in all_rows if row.message.startswith(f"it {NO_EFFECT}")]:
-        yield f"The work of {names(idle)} can be optimised away, since it {NO_EFFECT}; return the result."
+        yield f"A function that {NO_EFFECT} can be optimised away; make {names(idle)} return the result."
     if found := by_bound.get(WORK_MISSING):
         yield (
             f"The time of {names(found)} is far too short for this machine{where(found)}: "

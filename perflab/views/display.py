@@ -12,6 +12,7 @@ import vl_convert
 from IPython.display import display
 
 from perflab.bench.row import FAILED, Row
+from perflab.checks.outcome import size_text
 from perflab.results import Results, words
 from perflab.results.ratios import against, net_times, speedups
 from perflab.results.table import CASE_COLUMNS, grouped
@@ -117,8 +118,8 @@ _NUMBERS: dict[str, tuple[str, Callable[[float], str]]] = {
     "useful_ops_per_second": ("useful GOP/s", in_billions),
     "items_per_second": ("elements/s", lambda rate: words.rate(rate, "").removesuffix("/s")),
     "limit_fraction": ("of limit", words.percent),
-    "max_error": ("max error", "{:.2g}".format),
-    "max_ulps": ("in ULPs", "{:.2g}".format),
+    "max_error": ("max error", size_text),
+    "max_ulps": ("in ULPs", size_text),
     "speedup": ("speed-up", words.times),
     "baseline": ("over", str),
     **{name: (name.replace("_", " "), "{:.3f}".format) for name in ("ratio", "ratio_low", "ratio_high")},

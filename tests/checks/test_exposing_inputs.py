@@ -107,7 +107,12 @@ def test_tiny_values_are_tried():
 
 
 def test_exact_zeros_are_tried():
-    assert not check(lambda x: np.sin(x) / x, operator_of(lambda x: np.sinc(x / np.pi))).ok
+    assert kinds(check(lambda x: np.sin(x) / x, operator_of(lambda x: np.sinc(x / np.pi)))) == ["fails on zeros"]
+
+
+def test_an_overflow_on_the_way_is_named():
+    softplus = operator_of(lambda x: np.logaddexp(0, x))
+    assert kinds(check(lambda x: np.log(1 + np.exp(x)), softplus)) == ["fails on large values"]
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
