@@ -7,7 +7,6 @@ from perflab import autotune
 from perflab.bench import libraries
 from perflab.bench.hardware import probes, processor
 from perflab.bench.timing.sampler import Sampler
-from perflab.bench.timing.sampling import burst_seconds
 from perflab.model import Call, Case
 from perflab.worker import task
 
@@ -33,14 +32,14 @@ def conditions(cases: Sequence[Case]) -> autotune.Conditions:
             fetch_code()
 
     def sampler(call: Call, spare: autotune.Spare) -> autotune.Sampler:
-        timer = Sampler(call, threads, burst_seconds=burst_seconds(threads))
+        timer = Sampler(call, threads)
         if is_cold:
             timer.candidate.repeatable = False
             # In a pass, other layers bring back the library's common code, as its empty call does.
             timer.candidate.before_burst = partial(flush_cache, spare() if has_spare else call.empty)
 
         def sample() -> float:
-            task.doing(task.current.board.read()[2])  # the timeout is for a call, not for all the rounds
+            task.restart_timeout()
             wait_for_others()
             return timer.sample().seconds
 

@@ -50,8 +50,9 @@ class RaceChecker:
         # An output may hold the answer already, as after a trial call, and then writing it changes nothing.
         is_unseen = not first.expected.written and not (actual.has_effect and first.expected.has_effect)
         if is_unseen and (graded := examination.attempt(GRADED)) and self.agreement(GRADED).expected.written:
-            is_rounding = graded.status == DOUBTFUL and examination.is_right_in_float64(GRADED)
-            return replace(graded, status=INEXACT if is_rounding else graded.status.replace(DOUBTFUL, WRONG))
+            if graded.status != DOUBTFUL:
+                return graded
+            return replace(graded, status=INEXACT if examination.is_right_in_float64(GRADED) else WRONG)
         outcome = first.compare(actual)
         if outcome.max_error and not first.is_repeatable:
             raise BrokenReference(

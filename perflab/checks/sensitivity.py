@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from perflab.worker.task import current, doing
+from perflab.worker.task import restart_timeout
 
 Floats = Sequence[np.ndarray]
 Evaluate = Callable[[Floats], np.ndarray]  # the reference, as a function of its float inputs alone
@@ -78,7 +78,7 @@ class Sensitivity:
 
     def evaluate(self, inputs: Floats) -> np.ndarray | None:
         """None where the reference has no result of the same form, since it never agreed to take these inputs."""
-        doing(current.board.read()[2])  # each call gets the whole timeout
+        restart_timeout()
         try:
             with np.errstate(all="ignore"):
                 values = self._evaluate(inputs).reshape(-1)

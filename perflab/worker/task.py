@@ -61,6 +61,11 @@ def doing(label: str, patient: bool = False) -> None:
     current.board.write(label, patient)
 
 
+def restart_timeout() -> None:
+    """Between calls of the same thing, since the timeout is for one call."""
+    doing(current.board.read()[2])
+
+
 @contextmanager
 def _patient_while_compiling(board: Board) -> Iterator[None]:
     from numba.core import event

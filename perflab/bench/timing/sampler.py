@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from perflab.bench import libraries
 from perflab.bench.timing.preemption import Monitor, Reading
-from perflab.bench.timing.sampling import BURST_SECONDS, Candidate
+from perflab.bench.timing.sampling import Candidate, burst_seconds
 from perflab.bench.timing.timer import Timer
 
 
@@ -12,12 +12,11 @@ class Sampler:
     """Times a `Call`, or any function of no arguments, that has been called once already.
 
     threads: how many the call may use. The caller holds the pools to that, with `libraries.thread_count`.
-    burst_seconds: the call is repeated for about this long. From 160 us up, a sample is the mean of one such burst.
     """
 
-    def __init__(self, call: Callable[[], object], threads: int = 1, burst_seconds: float = BURST_SECONDS) -> None:
+    def __init__(self, call: Callable[[], object], threads: int = 1) -> None:
         self.threads = threads
-        self.candidate = Candidate([[Timer(call)]], [1], monitor=Monitor(threads), burst_seconds=burst_seconds)
+        self.candidate = Candidate([[Timer(call)]], [1], monitor=Monitor(threads), burst_seconds=burst_seconds(threads))
 
     def sample(self) -> Reading:
         """The seconds of one call, after a warm-up, without the time that other programs held the core."""
