@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from math import exp, inf, log, nan, sqrt
+from math import exp, floor, inf, log, nan, sqrt
 from pathlib import Path
 from statistics import fmean, median, stdev
 
@@ -116,7 +116,7 @@ class Benchmark:
     def reason(self) -> str:
         ratio, low, high = self.ratio
         if self.verdict == "slower":
-            return f"{self.name}: {times(ratio)} the time, at least {times(low)}"
+            return f"{self.name}: {ratio:.2f}x the time, at least {floor(100 * low) / 100:.2f}x"
         if self.verdict == SLOWER_AT_FIRST:
             return (
                 f"{self.name}: its first call takes {times(trimmed_mean(self.first_ratios).value)} the time, and later "

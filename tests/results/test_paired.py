@@ -51,3 +51,9 @@ def test_names_stay_text_in_markdown():
     as_text = "bench_*a*_|`b` &lt;img src=x&gt; @all # [c](d)"
     assert f"<td><code>{as_text}</code></td>" in html and f"<code>{as_text}: {as_text}</code>" in html
     assert "<code>__x__</code>" in html and html.index("<td><code>bench_*") < html.index("bench_fine")
+
+
+def test_a_lower_bound_is_never_rounded_up():
+    slower = Benchmark("sort", 1.05, [1.0] * 6, [11.0] * 6)
+    stated = float(slower.reason.split("at least ")[1].removesuffix("x"))
+    assert slower.ratio.low - 0.01 < stated <= slower.ratio.low < 11
